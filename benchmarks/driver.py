@@ -16,9 +16,9 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from sharness.cluster.folders import StateFolder
-from sharness.cluster.manifest import Manifest, read_manifest
 from sharness.history.reader import History
+from sharness.state.folders import StateFolder
+from sharness.state.manifest import Manifest, read_manifest
 from sharness_protocol.core import limits
 
 from .load import text

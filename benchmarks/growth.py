@@ -10,7 +10,7 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
-from sharness.client.owner import call_tool
+from sharness.client.tool_calls import call_tool
 
 from .driver import Client, Running, address, daemon, join, names, up
 from .load import Figures, Scale, latency_ms, pump, serial

@@ -10,9 +10,9 @@ from websockets.trio.client import connect as open_websocket
 from sharness.attach.server import serve_attach
 from sharness.attach.tokens import Tokens
 from sharness.client import connect
-from sharness.client.owner import call_tool
+from sharness.client.tool_calls import call_tool
 from sharness.firewall.live import LivePolicy
-from sharness.notary import Notary
+from sharness.history.gated_export import GatedExporter
 from sharness.runtime.actor import Actor
 from sharness.runtime.sqlite import SqliteDisk
 from sharness.runtime.websocket import WebsocketNetwork
@@ -54,7 +54,7 @@ class Agent:
                 await self.actor.call(Register())
                 where = {"store": self.store, "search_index": self.index, "port": self.port}
                 no_policy = LivePolicy(self.store.with_suffix(".toml"))
-                where["notary"] = Notary(self.name, "", REGISTRY.signing_key, self.store, no_policy)
+                where["exporter"] = GatedExporter(self.name, "", REGISTRY.signing_key, self.store, no_policy)
                 attach = partial(
                     serve_attach, self.actor, name=self.name, tokens=lambda: self.tokens, **where
                 )

@@ -9,7 +9,7 @@ import trio
 
 import sharness
 from real import PATIENCE
-from sharness.client.owner import call_tool
+from sharness.client.tool_calls import call_tool
 from sharness_protocol.core import limits
 
 

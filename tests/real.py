@@ -14,7 +14,7 @@ import psutil
 import trio
 
 import sharness
-from sharness.client.owner import call_tool
+from sharness.client.tool_calls import call_tool
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

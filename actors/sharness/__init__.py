@@ -23,17 +23,17 @@ if TYPE_CHECKING:
     from .client import decline as decline
     from .client import reply as reply
     from .client import serve as serve
-    from .client.owner import ToolError as ToolError
-    from .client.owner import call_tool as call_tool
-    from .cluster.errors import ClusterError as ClusterError
+    from .client.tool_calls import ToolError as ToolError
+    from .client.tool_calls import call_tool as call_tool
     from .cluster.local import Cluster as Cluster
     from .cluster.local import open_cluster as open_cluster
+    from .errors import ClusterError as ClusterError
     from .firewall.worker import CheckedPost as CheckedPost
 
 _HOMES = {
     "CheckedPost": ".firewall.worker",
     "Cluster": ".cluster.local",
-    "ClusterError": ".cluster.errors",
+    "ClusterError": ".errors",
     "ConnectError": ".client",
     "Content": ".client",
     "Delivery": ".client",
@@ -43,10 +43,10 @@ _HOMES = {
     "SendError": ".client",
     "Sent": ".client",
     "Superseded": ".client",
-    "ToolError": ".client.owner",
+    "ToolError": ".client.tool_calls",
     "answer": ".client",
     "ask": ".client",
-    "call_tool": ".client.owner",
+    "call_tool": ".client.tool_calls",
     "connect": ".client",
     "decline": ".client",
     "open_cluster": ".cluster.local",

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 
-from .operations.logs import FORMAT_VARIABLE, JsonFormatter
+from .json_logs import FORMAT_VARIABLE, JsonFormatter
 
 # Control codes, line separators, bidirectional overrides and lone surrogates. Joiners stay: emoji
 # and several scripts need them.

@@ -3,9 +3,9 @@
 import pytest
 import trio
 
-from sharness.attach.bridge import _Bridge
-from sharness.attach.toolkit import TOOLS
-from sharness.client.owner import ToolError, Unanswered
+from sharness.attach.mcp_stdio import _Bridge
+from sharness.client.tool_calls import ToolError, Unanswered
+from sharness.tools.toolkit import TOOLS
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 

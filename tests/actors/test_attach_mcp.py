@@ -10,7 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 
 from attached import agents, rpc
-from sharness.client.owner import ToolError, call_tool
+from sharness.client.tool_calls import ToolError, call_tool
 from sharness_protocol.core import limits
 
 RUNTIME = {"send_message", "read_inbox", "acknowledge"}

@@ -7,7 +7,7 @@ import trio
 
 import sharness
 from attached import agents
-from sharness.client.owner import ToolError, call_tool
+from sharness.client.tool_calls import ToolError, call_tool
 from sharness.contracts import contract_text
 from sharness_protocol.core import limits
 

@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from sharness.evidence import export_contradictions, export_proof
+from sharness.history.proof_export import export_contradictions, export_proof
 from sharness.runtime.sqlite import SqliteDisk, StoreReader
 from sharness_protocol.communication.records import CertifiedRecord, Claim, Contradiction, Kind, SignedRecord
 from sharness_protocol.core import limits

@@ -7,7 +7,7 @@ import trio
 
 import attached
 from owners import eventually, owners, words
-from sharness.client.owner import ToolError
+from sharness.client.tool_calls import ToolError
 from sharness.runtime.actor import Actor
 from sharness_protocol.core import limits
 from sharness_protocol.firewall.credentials import issue, revoke

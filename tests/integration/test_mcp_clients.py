@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from real import PATIENCE, ok, texts, up
-from sharness.attach.tools import TOOLS
+from sharness.tools.message_tools import TOOLS
 
 OLD, NEW = "2025-11-25", "2026-07-28"
 RUNTIME = {name for name, tool in TOOLS.items() if not tool.owner}

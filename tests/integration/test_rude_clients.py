@@ -15,8 +15,8 @@ import trio
 
 from peers import dial
 from real import PATIENCE, up
-from sharness.cluster.folders import StateFolder
 from sharness.runtime.ports import LinkClosed
+from sharness.state.folders import StateFolder
 from sharness_protocol.communication.router_wire import (
     FROM_ROUTER,
     Dismissed,

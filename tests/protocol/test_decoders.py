@@ -17,10 +17,10 @@ from msgspec import inspect
 import sharness_protocol
 from mutation import mutate_bytes, mutate_tree, seeded
 from parsers import PARSERS
-from sharness.cluster.errors import ClusterError
-from sharness.cluster.folders import NetworkSettings
 from sharness.cluster.invitations import read_invitation
 from sharness.contracts import SHIPPED, shipped_text
+from sharness.errors import ClusterError
+from sharness.state.folders import NetworkSettings
 from sharness_protocol.communication.records import Post, open_post
 from sharness_protocol.core.encoding import Codec, Malformed, encode
 from sharness_protocol.core.failures import Failure

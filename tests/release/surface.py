@@ -151,8 +151,8 @@ def _arguments(name, schema):
 
 
 def surface():
-    from sharness.attach.tools import TOOLS
-    from sharness.attach.websocket import _PARAMS
+    from sharness.attach.ws_server import _PARAMS
+    from sharness.tools.message_tools import TOOLS
 
     entries = dict(_python())
     for program, entry_point in {

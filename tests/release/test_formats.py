@@ -15,15 +15,15 @@ import sharness
 from owners import Owner, eventually, words
 from real import PATIENCE
 from script import Script
-from sharness.cluster import files
-from sharness.cluster.folders import EndpointSettings, Published, ServiceSettings, StateFolder
 from sharness.cluster.invitations import read_invitation
-from sharness.cluster.manifest import Manifest
 from sharness.cluster.provision import free_ports
 from sharness.contracts import load_contract
-from sharness.evidence import export_proof
+from sharness.history.proof_export import export_proof
 from sharness.runtime import sqlite
 from sharness.runtime.ports import DiskError
+from sharness.state import files
+from sharness.state.folders import EndpointSettings, Published, ServiceSettings, StateFolder
+from sharness.state.manifest import Manifest
 from sharness_protocol.communication.router_wire import FROM_ROUTER, SIGNED_MESSAGE, TO_ROUTER
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode

@@ -10,9 +10,9 @@ import trio
 
 import sharness
 from release.surface import SNAPSHOT, breaks, public_objects, surface
-from sharness.operations.metrics import Metrics
-from sharness.operations.monitor import Monitor
-from sharness.operations.server import serve_monitor
+from sharness.monitoring.metrics import Metrics
+from sharness.monitoring.monitor import Monitor
+from sharness.monitoring.routes import serve_monitor
 
 RELEASED = json.loads(SNAPSHOT.read_text())
 

@@ -15,13 +15,13 @@ import msgspec
 import trio
 
 from script import Script
-from sharness.cluster import files
-from sharness.cluster.folders import EndpointSettings, Published, ServiceSettings, StateFolder
 from sharness.cluster.invitations import invite
-from sharness.cluster.manifest import Agent, Manifest, RegistryService, Service
 from sharness.contracts import read_contract
-from sharness.evidence import export_proof
+from sharness.history.proof_export import export_proof
 from sharness.runtime.sqlite import SqliteDisk, StoreReader
+from sharness.state import files
+from sharness.state.folders import EndpointSettings, Published, ServiceSettings, StateFolder
+from sharness.state.manifest import Agent, Manifest, RegistryService, Service
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api

@@ -126,6 +126,6 @@ def test_no_runtime_surface_reaches_the_mechanism():
         "            module.name.endswith('__main__') or importlib.import_module(module.name)\n"
         "        except ImportError:\n"
         "            pass  # it needs an extra\n"
-        "print('sharness.attach.tools' in sys.modules, [m for m in sys.modules if 'sharness_sim' in m])"
+        "print('sharness.attach.server' in sys.modules, [m for m in sys.modules if 'sharness_sim' in m])"
     )
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout == "True []\n"

@@ -11,7 +11,7 @@ import trio
 
 import sharness
 from real import PATIENCE, receive, texts, until, up
-from sharness.client.owner import ToolError, call_tool
+from sharness.client.tool_calls import ToolError, call_tool
 from sharness.runtime.ports import DiskError
 
 GROUP = "group:alice,bob,carol,dave"

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from real import Background, ok, refusal, run, texts, until
-from sharness.client.owner import ToolError, call_tool
+from sharness.client.tool_calls import ToolError, call_tool
 from sharness.terminal import printable
 
 HOSTILE = "\x1b[2J\x1b]0;owned\x07\x9b31m\r\u202e[bold]zebra[/bold] 'OR' \x7f\n2026-01-01  agent:dave"

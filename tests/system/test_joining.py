@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from real import Background, Running, ok, refusal, run, texts
 from sharness.cluster import invitations
-from sharness.cluster.errors import ClusterError
+from sharness.errors import ClusterError
 
 
 def authority(path):

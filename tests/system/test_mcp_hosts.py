@@ -13,7 +13,7 @@ import trio
 from mcp import Client, StdioServerParameters
 
 from real import BIN, PATIENCE, ok, refusal, run, texts, up
-from sharness.attach.tools import ADVICE, TOOLS
+from sharness.tools.message_tools import ADVICE, TOOLS
 
 AWKWARD = 'Zoë\'s "state" $HOME `id` \\ 🙂'
 

@@ -11,9 +11,9 @@ import pytest
 import sharness
 from hub import Service, get, joined, logged, metrics, ready
 from real import ok, refusal, run, until
-from sharness.cluster.errors import ClusterError
 from sharness.cluster.extras import require_extra
-from sharness.operations.logs import JsonFormatter
+from sharness.errors import ClusterError
+from sharness.json_logs import JsonFormatter
 
 OBSERVED = "--metrics", "--log-format", "json"
 

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from real import ROOT, ok, refusal, run, until, up
-from sharness.client.owner import ToolError
+from sharness.client.tool_calls import ToolError
 from sharness.runtime.sqlite import SqliteDisk
 from sharness_protocol.communication.records import Claim, Contradiction, Kind, Statement
 from sharness_protocol.core.encoding import encode

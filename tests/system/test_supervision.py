@@ -142,8 +142,11 @@ def test_packing_places_every_actor_once(processes, sizes):
 @pytest.mark.parametrize(
     ("modules", "heavy"),
     [
-        ("sharness.cluster.processes, sharness.cli.network", {"mcp", "sharness.attach", "hypercorn"}),
-        ("sharness.cli.messages, sharness.client.owner", {"mcp", "trio", "rich", "nacl"}),
+        (
+            "sharness.cluster.processes, sharness.cli.service_commands",
+            {"mcp", "sharness.attach", "hypercorn"},
+        ),
+        ("sharness.cli.message_commands, sharness.client.tool_calls", {"mcp", "trio", "rich", "nacl"}),
     ],
     ids=["services", "send"],
 )

@@ -11,13 +11,13 @@ import trio
 from sharness_protocol.core import limits
 
 from ..history.archive import Archive
-from ..notary import Notary
+from ..history.gated_export import GatedExporter
 from ..runtime.actor import Actor
-from .http import HttpServer
+from ..tools.toolkit import Context
+from .http_server import HttpServer
 from .stream import ClientStream
 from .tokens import Tokens
-from .toolkit import Context
-from .websocket import WebsocketServer
+from .ws_server import WebsocketServer
 
 _BUSY = (
     b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 0\r\nRetry-After: 1\r\n\r\n"
@@ -30,7 +30,7 @@ async def serve_attach(
     name: str,
     store: Path,
     search_index: Path,
-    notary: Notary,
+    exporter: GatedExporter,
     tokens: Callable[[], Tokens],
     port: int,
     task_status: trio.TaskStatus[int] = trio.TASK_STATUS_IGNORED,
@@ -46,7 +46,7 @@ async def serve_attach(
         closing(Archive(store, search_index, name)) as archive,
     ):
         async with trio.open_nursery() as nursery:
-            http = HttpServer(Context(actor, name, archive, notary), tokens, nursery)
+            http = HttpServer(Context(actor, name, archive, exporter), tokens, nursery)
             door = _Door(WebsocketServer(actor, name, tokens), http)
             nursery.start_soon(archive.keep_indexed)
             nursery.start_soon(trio.serve_listeners, door.accept, [trio.SocketListener(listening)])

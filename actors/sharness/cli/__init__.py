@@ -15,41 +15,41 @@ from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 from sharness_protocol.core.failures import Failure
 
 from ..client import EndpointError
-from ..cluster.errors import ClusterError
+from ..errors import ClusterError
 from ..terminal import printable
 
 _COMMANDS = {
     "On one machine": {
-        "demo": "demo:demo",
-        "up": "running:up",
-        "status": "status:status",
+        "demo": "demo_command:demo",
+        "up": "run_commands:up",
+        "status": "status_command:status",
     },
     "As an agent": {
-        "send": "messages:send",
-        "ask": "collectives:ask",
-        "answer": "collectives:answer",
-        "decline": "collectives:decline",
-        "inbox": "messages:inbox",
-        "history": "messages:history",
-        "mcp-config": "hosts:mcp_config",
-        "mcp-stdio": "hosts:mcp_stdio",
-        "skill": "hosts:skill",
+        "send": "message_commands:send",
+        "ask": "ask_commands:ask",
+        "answer": "ask_commands:answer",
+        "decline": "ask_commands:decline",
+        "inbox": "message_commands:inbox",
+        "history": "message_commands:history",
+        "mcp-config": "mcp_commands:mcp_config",
+        "mcp-stdio": "mcp_commands:mcp_stdio",
+        "skill": "mcp_commands:skill",
     },
     "As an owner": {
-        "held": "firewall:held",
-        "decisions": "firewall:decisions",
-        "policy": "firewall:policy",
-        "contract": "contracts:contract",
-        "proof": "evidence:proof",
-        "verify": "evidence:verify",
-        "rotate-token": "operating:rotate_token",
+        "held": "firewall_commands:held",
+        "decisions": "firewall_commands:decisions",
+        "policy": "firewall_commands:policy",
+        "contract": "contract_commands:contract",
+        "proof": "proof_commands:proof",
+        "verify": "proof_commands:verify",
+        "rotate-token": "operator_commands:rotate_token",
     },
     "Across machines": {
-        "registry": "network:registry",
-        "router": "network:router",
-        "invite": "joining:invite",
-        "join": "joining:join",
-        "move-registry": "operating:move_registry",
+        "registry": "service_commands:registry",
+        "router": "service_commands:router",
+        "invite": "join_commands:invite",
+        "join": "join_commands:join",
+        "move-registry": "operator_commands:move_registry",
     },
 }
 
@@ -72,7 +72,7 @@ def main() -> NoReturn:
 
 
 def daemon_main() -> NoReturn:
-    from .running import daemon
+    from .run_commands import daemon
 
     app = _app("sharnessd", None)
     app.default(daemon)

@@ -8,9 +8,9 @@ from cyclopts import Parameter, validators
 
 from sharness_protocol.core import limits
 
-from ..cluster.errors import ClusterError
-from ..cluster.folders import StateFolder
-from ..cluster.manifest import Agent, choose_agent, read_manifest
+from ..errors import ClusterError
+from ..state.folders import StateFolder
+from ..state.manifest import Agent, choose_agent, read_manifest
 
 Dir = Annotated[
     Path | None, Parameter(help="The state folder. Default: $SHARNESS_DIR, else the user's state folder.")
@@ -47,7 +47,7 @@ def find_agent(dir: Path | None, typed: str | None) -> tuple[str, Agent]:
 
 def ask(agent: Agent, tool: str, **arguments: object) -> dict[str, Any]:
     """Call one of the endpoint's MCP tools as its owner. Arguments that are None are left out."""
-    from ..client.owner import call_tool
+    from ..client.tool_calls import call_tool
 
     given = {name: value for name, value in arguments.items() if value is not None}
     return call_tool(agent.mcp_url, agent.owner_token, tool, given)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from ..cluster.errors import ClusterError
 from ..cluster.extras import require_extra
-from ..operations.logs import FORMAT_VARIABLE
+from ..errors import ClusterError
+from ..json_logs import FORMAT_VARIABLE
 
 if TYPE_CHECKING:
-    from ..operations.monitor import Monitor
+    from ..monitoring.monitor import Monitor
 
 AllowPlaintext = Annotated[bool, Parameter(help="Listen beyond loopback without TLS.")]
 LogFormat = Annotated[
@@ -45,18 +45,18 @@ class Operations:
 
         from ..cluster.lifetime import run_until_signalled
         from ..cluster.listening import binding
-        from ..operations.monitor import Monitor
+        from ..monitoring.monitor import Monitor
 
         monitor = Monitor()
         if self.metrics:
-            from ..operations.metrics import Metrics
+            from ..monitoring.metrics import Metrics
 
             monitor.metrics = Metrics()
 
         async def run() -> None:
             async with trio.open_nursery() as nursery:
                 if self.monitor is not None:
-                    from ..operations.server import serve_monitor
+                    from ..monitoring.routes import serve_monitor
 
                     with binding(self.monitor, "choose another with --monitor"):
                         url = await nursery.start(serve_monitor, monitor, self.monitor.strip())

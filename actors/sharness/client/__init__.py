@@ -1,9 +1,9 @@
 """An agent's side of an endpoint, under Trio or asyncio."""
 
+from ..errors import ConnectError, EndpointError, SendError, Superseded
 from .agent import reply, serve
-from .collectives import Result, answer, ask, decline
+from .asking import Result, answer, ask, decline
 from .connection import connect
-from .errors import ConnectError, EndpointError, SendError, Superseded
 from .interface import Content, Delivery, HarnessEndpoint, Sent
 
 __all__ = [

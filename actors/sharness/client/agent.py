@@ -12,9 +12,9 @@ from anyio.abc import TaskGroup
 
 from sharness_protocol.core import limits
 
-from .desk import Desk, desk_of
-from .errors import SendError
+from ..errors import SendError
 from .interface import Content, Delivery, HarnessEndpoint, Sent
+from .shared_reader import SharedReader, reader_of
 
 Handler = Callable[[Delivery], Awaitable[object]]
 OnError = Callable[[Delivery, Exception], object]
@@ -48,12 +48,12 @@ async def serve(endpoint: HarnessEndpoint, handler: Handler, *, on_error: OnErro
     Each conversation is handled in order, and different ones concurrently. An exception goes to
     `on_error` and the delivery is retried with backoff, holding up its own conversation only.
     """
-    with desk_of(endpoint) as desk:
+    with reader_of(endpoint) as reader:
         async with plain_task_group() as tasks:
-            backlog = _Backlog(tasks, desk, handler, on_error)
-            with desk.reading():
+            backlog = _Backlog(tasks, reader, handler, on_error)
+            with reader.reading():
                 async for delivery in endpoint.messages():
-                    if not desk.take(delivery):
+                    if not reader.take(delivery):
                         await backlog.add(delivery)
 
 
@@ -72,9 +72,9 @@ async def plain_task_group() -> AsyncIterator[TaskGroup]:
 
 
 class _Backlog:
-    def __init__(self, tasks: TaskGroup, desk: Desk, handler: Handler, on_error: OnError) -> None:
+    def __init__(self, tasks: TaskGroup, reader: SharedReader, handler: Handler, on_error: OnError) -> None:
         self._tasks, self._handler, self._on_error = tasks, handler, on_error
-        self._desk = desk
+        self._reader = reader
         self._conversations: dict[str, deque[Delivery]] = {}
         self._handled: deque[Delivery] = deque()
         self._bytes = 0
@@ -94,7 +94,7 @@ class _Backlog:
         waiting = self._conversations[address]
         turn_ends = anyio.current_time() + limits.HANDLER_TURN
         while waiting:
-            if not await self._desk.release(waiting[0]):  # it was the result of an `ask`
+            if not await self._reader.release(waiting[0]):  # it was the result of an `ask`
                 self._bytes -= len(waiting.popleft().json)
                 self._room.set()
                 continue

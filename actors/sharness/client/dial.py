@@ -14,8 +14,8 @@ from websockets.uri import parse_uri
 
 from sharness_protocol.core import limits
 
-from .channel import Channel, Closed
-from .errors import ConnectError, bearer, not_running, refused
+from ..errors import ConnectError, bearer, not_running, refused
+from .framing import Closed, FramedSocket
 
 _ENDED = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
@@ -42,7 +42,7 @@ def request(number: int, method: str, params: object) -> bytes:
     return msgspec.json.encode({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
 
 
-class Socket(Channel):
+class Socket(FramedSocket):
     def __init__(self, protocol: ClientProtocol, stream: ByteStream) -> None:
         super().__init__(protocol, self._read_stream, self._write_stream)
         self._stream = stream

@@ -18,9 +18,9 @@ from sharness_protocol.communication.content import parse_content
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
-from .channel import Closed
+from ..errors import ConnectError, EndpointError, SendError
 from .dial import Dialer, Message, Socket, request
-from .errors import ConnectError, EndpointError, SendError
+from .framing import Closed
 from .interface import Content, Sent
 from .subscription import Subscription
 

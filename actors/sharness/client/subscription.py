@@ -14,9 +14,9 @@ import anyio.lowlevel
 
 from sharness_protocol.core import limits
 
-from .channel import Closed
+from ..errors import EndpointError, Superseded
 from .dial import Dialer, Socket, closed_on_error, request
-from .errors import EndpointError, Superseded
+from .framing import Closed
 from .interface import Delivery
 
 

@@ -1,1 +1,1 @@
-"""Running actors for real: their state folders, their processes, and who restarts them."""
+"""Running actors for real: setting them up, their processes, and who restarts them."""

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from .errors import ClusterError
+from ..errors import ClusterError
 
 _MODULES = {"redis": "coredis", "postgres": "psycopg", "metrics": "prometheus_client"}
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import trio
 from msgspec import Struct
 
-from ..operations.monitor import Monitor, Probe
+from ..monitoring.monitor import Monitor, Probe
 from ..runtime.supervisor import Supervised
-from . import files
-from .folders import ActorFolder, ServiceSettings, StateFolder
+from ..state import files
+from ..state.folders import ActorFolder, ServiceSettings, StateFolder
+from ..state.manifest import State
 from .listening import Listener
-from .manifest import State
-from .services import run_registry, run_router
+from .service_runners import run_registry, run_router
 
 
 class Job(Struct, frozen=True):
@@ -83,7 +83,7 @@ def _role(job: Job, actor: str, probe: Probe, *, connected: bool) -> Callable[..
         return partial(
             run_router, folder.router, _listener(folder.router), bytes.fromhex(job.registry_key), probe
         )
-    from .endpoint import run_endpoint  # a Registry's or Router's process never needs it
+    from .endpoint_runner import run_endpoint  # a Registry's or Router's process never needs it
 
     return partial(run_endpoint, folder.agent(actor.removeprefix("agent:")), probe, connected=connected)
 

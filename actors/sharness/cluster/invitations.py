@@ -9,9 +9,9 @@ import msgspec
 from sharness_protocol.core import limits
 from sharness_protocol.firewall.credentials import parse_agent
 
-from . import files
-from .errors import ClusterError
-from .folders import ActorFolder, EndpointSettings, NetworkSettings, Published, StateFolder
+from ..errors import ClusterError
+from ..state import files
+from ..state.folders import ActorFolder, EndpointSettings, NetworkSettings, Published, StateFolder
 from .lifetime import ungrouped
 from .listening import trust
 from .provision import credential, free_ports, registry_key
@@ -87,7 +87,7 @@ def read_invitation(text: str) -> NetworkSettings:
 async def join(folder: StateFolder, invitation: NetworkSettings, port: int | None, patience: float) -> None:
     """Create and register the invited endpoint. Repeating it in the same folder is harmless."""
     from ..firewall.live import LivePolicy
-    from .endpoint import open_endpoint, register
+    from .endpoint_runner import open_endpoint, register
 
     known = folder.agents()
     if any(not each.joined or each.registry_key != invitation.registry_key for each in known.values()):

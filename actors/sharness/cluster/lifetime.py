@@ -12,10 +12,10 @@ import trio
 
 from sharness_protocol.core import limits
 
+from ..errors import ClusterError
 from ..runtime.ports import DiskError
+from ..state import files
 from ..terminal import log_to_stderr
-from . import files
-from .errors import ClusterError
 
 _LOCK_POLL = 0.05
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ..errors import ClusterError
 from ..runtime.supervisor import root_cause
-from .errors import ClusterError
 
 _ADD_TLS = "add --tls-cert and --tls-key, or --allow-plaintext if something else protects the link"
 

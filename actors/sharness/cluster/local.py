@@ -12,11 +12,11 @@ import trio
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
-from .errors import ClusterError
-from .folders import StateFolder
+from ..errors import ClusterError
+from ..state.folders import StateFolder
+from ..state.manifest import Agent, Manifest, choose_agent
 from .hosting import Launcher, host
 from .lifetime import exclusive, ungrouped
-from .manifest import Agent, Manifest, choose_agent
 from .provision import local_names, provision
 from .supervision import Supervisor
 

@@ -19,8 +19,8 @@ import trio
 
 from sharness_protocol.core import limits
 
+from ..errors import ClusterError
 from ..runtime.supervisor import root_cause
-from .errors import ClusterError
 from .hosting import Job, Report, host
 from .lifetime import run_until_signalled
 

@@ -12,10 +12,10 @@ from sharness_protocol.firewall.credentials import parse_agent
 from sharness_protocol.identity.admission import make_invitation
 from sharness_protocol.identity.keys import Keys
 
-from . import files
-from .errors import ClusterError
-from .folders import ActorFolder, EndpointSettings, ServiceSettings, StateFolder
-from .manifest import Agent, Manifest, RegistryService, Service
+from ..errors import ClusterError
+from ..state import files
+from ..state.folders import ActorFolder, EndpointSettings, ServiceSettings, StateFolder
+from ..state.manifest import Agent, Manifest, RegistryService, Service
 
 # Below the ports that kernels lend to outgoing connections, so that one is still free on resuming.
 _PORTS = range(20000, 32768)

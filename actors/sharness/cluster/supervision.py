@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from sharness_protocol.core import limits
 
+from ..errors import ClusterError
 from ..runtime.supervisor import Supervised
-from . import files
-from .errors import ClusterError
-from .folders import StateFolder
+from ..state import files
+from ..state.folders import StateFolder
+from ..state.manifest import Manifest
 from .hosting import Job, Launcher, Report
-from .manifest import Manifest
 
 
 def pack(actors: list[str], processes: int | None) -> list[list[str]]:

@@ -18,9 +18,9 @@ import trio
 
 from sharness_protocol.core import limits
 
+from ..errors import ClusterError
 from ..runtime.supervisor import root_cause
 from ..terminal import log_to_stderr
-from .errors import ClusterError
 from .hosting import Job, Launcher, Report, host
 
 _POLL = 0.1

@@ -16,9 +16,9 @@ import trio
 from sharness_protocol.core import limits
 from sharness_protocol.firewall.policy import Check, Gate, Subject
 
-from ..cluster.errors import ClusterError
+from ..errors import ClusterError
 from ..runtime.supervisor import Supervised
-from .saved import read_saved
+from .owner_files import read_saved
 from .worker import LATE, Answer, CheckedPost, Program, Question
 
 Outcome = tuple[bool | None, str]

@@ -15,9 +15,9 @@ from sharness_protocol.core.node import PolicyChanged
 from sharness_protocol.endpoint.firewall import Screening
 from sharness_protocol.firewall.policy import Policy
 
-from ..cluster.errors import ClusterError
+from ..errors import ClusterError
 from .check import Outcome, OwnerCheck, check_path, read_program
-from .saved import Stamp, StillSaving, read_policy, stamp
+from .owner_files import Stamp, StillSaving, read_policy, stamp
 from .worker import Program
 
 

@@ -1,1 +1,1 @@
-"""Reads and searches an endpoint's certified history, without asking its Node."""
+"""Reads, searches and exports an endpoint's certified history, without asking its Node."""

@@ -20,7 +20,7 @@ from sharness_protocol.firewall import credentials
 
 from ..client import Delivery, HarnessEndpoint, SendError, serve
 from ..client.agent import plain_task_group
-from ..cluster import files
+from ..state import files
 from .answering import answer
 
 _USAGE = "write `issue CLAIM agent:NAME` or `revoke CLAIM agent:NAME`, one on each line"

@@ -1,0 +1,97 @@
+"""MCP on standard input and output, for hosts that start their servers themselves.
+
+This is a server of its own, not a pipe. Hosts list tools once and give up on a server that fails to
+start, so the handshake and the list never need the endpoint. Each call finds the endpoint and its
+token afresh, and every post gets a key before its first try, so that a retry cannot send it twice.
+"""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import mcp_types as types
+import trio
+from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ResourceUpdated
+
+from sharness_protocol.core import limits
+from sharness_protocol.core.failures import Failure
+
+from ..client.tool_calls import ToolError, Unanswered, call_tool
+from ..errors import ClusterError
+from ..state.manifest import Agent
+from ..tools.toolkit import TOOLS, Result, Tool
+from .mcp_server import INBOX, build_server
+
+
+async def serve_stdio(name: str, find: Callable[[], Agent], *, structured: bool) -> None:
+    """Serve the runtime tools until input ends. `find` raises `ClusterError` while nothing is running."""
+    bridge = _Bridge(find)
+    server = build_server(name, "runtime", bridge.call, bridge.listen, structured=structured)
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+class _Bridge:
+    def __init__(self, find: Callable[[], Agent]) -> None:
+        self._find = find
+
+    async def call(self, tool: Tool, arguments: dict[str, Any]) -> Result:
+        parsed = tool.parse(arguments)
+        key = {"key": parsed["key"] or os.urandom(16).hex()} if "key" in parsed else {}
+        started, give_up_at, taken = trio.current_time(), float("inf"), False
+        with trio.move_on_after(limits.TOOL_DEADLINE):
+            while trio.current_time() < give_up_at:
+                again: dict[str, Any] = dict(key)
+                if "wait_seconds" in parsed:
+                    wait = min(parsed["wait_seconds"], limits.TOOL_WAIT)
+                    again["wait_seconds"] = max(0, started + wait - trio.current_time())
+                try:
+                    return await trio.to_thread.run_sync(
+                        self._once, tool.name, arguments | again, abandon_on_cancel=True
+                    )
+                except (ClusterError, Unanswered) as error:
+                    problem = str(error)
+                    taken |= isinstance(error, Unanswered) and error.reason == "interrupted"
+                except ToolError as error:
+                    if error.reason == "interrupted":
+                        problem, taken = error.message, True
+                    elif taken and error.reason in ("unavailable", "overloaded"):
+                        problem = error.message  # these say "nothing was done", which only holds for this try
+                    else:
+                        raise Failure(error.reason, error.message, **error.details) from None
+                give_up_at = min(give_up_at, trio.current_time() + limits.BRIDGE_PATIENCE)
+                await trio.sleep(limits.BRIDGE_RETRY_DELAY)
+            # The detail goes to the host's log, since it names the folder that holds the keys.
+            logging.getLogger("sharness").warning("%s failed: %s", tool.name, problem)
+            if tool.read_only or not taken:
+                raise Failure("unavailable", "your endpoint is down: your owner starts it with `sharness up`")
+        raise Failure("interrupted", "the endpoint did not answer, and may have taken the call", **key)
+
+    def _once(self, tool: str, arguments: dict[str, Any]) -> Result:
+        agent = self._find()
+        return call_tool(agent.mcp_url, agent.runtime_token, tool, arguments)
+
+    async def listen(
+        self, context: Any, params: types.SubscriptionsListenRequestParams
+    ) -> types.SubscriptionsListenResult:
+        bus = InMemorySubscriptionBus()
+        async with trio.open_nursery() as nursery:
+            if INBOX in (params.notifications.resource_subscriptions or ()):
+                nursery.start_soon(self._watch, bus)
+            result = await ListenHandler(bus)(context, params)
+            nursery.cancel_scope.cancel()
+        return result
+
+    async def _watch(self, bus: InMemorySubscriptionBus) -> None:
+        """Polling from a cursor, unlike a subscription of our own, misses nothing across a restart."""
+        arguments: dict[str, Any] = {"wait_seconds": limits.TOOL_WAIT, "limit": limits.INBOX_PAGE}
+        while True:
+            await trio.sleep(limits.BRIDGE_RETRY_DELAY)
+            with suppress(Failure):
+                page = await self.call(TOOLS["read_inbox"], arguments)
+                if page["deliveries"]:
+                    arguments["after"] = page["cursor"]
+                    await bus.publish(ResourceUpdated(INBOX))

@@ -1,0 +1,104 @@
+"""`sharness invite` and `sharness join`."""
+
+import shlex
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+from msgspec.structs import replace
+
+from sharness_protocol.core import limits
+
+from ..state import files
+from ..state.folders import StateFolder
+from ..terminal import printable
+from .options import Dir, Json, Port
+from .output import print_json
+
+_DAY = 86400
+
+Ca = Annotated[
+    Path | None, Parameter(help="A private CA's PEM certificate, trusted in place of the system's.")
+]
+
+
+def invite(
+    name: str,
+    /,
+    *,
+    principal: str,
+    dir: Dir = None,
+    registry_url: list[str] | None = None,
+    router_url: list[str] | None = None,
+    ca: Ca = None,
+    days: Annotated[
+        float, Parameter(validator=validators.Number(gt=0, lte=limits.INVITATION_LIFETIME_MAX // _DAY))
+    ] = limits.INVITATION_LIFETIME // _DAY,
+    json: Json = False,
+) -> None:
+    """Print a single-use invitation for one agent. Run it in the Registry's folder.
+
+    Parameters
+    ----------
+    name
+        The new agent's name.
+    principal
+        Whom the agent acts for.
+    registry_url
+        Where the agent reaches the Registry. Repeatable. Default: where it last listened.
+    router_url
+        The same, for the Router.
+    days
+        How long the invitation lasts.
+    """
+    from ..cluster import invitations
+
+    text = invitations.invite(
+        StateFolder.find(dir),
+        name,
+        principal,
+        registry_urls=registry_url or [],
+        router_urls=router_url or [],
+        ca=files.read_text(ca) if ca else None,
+        lifetime=days * _DAY,
+    )
+    if json:
+        print_json({"invitation": text})
+    else:
+        print(text)
+
+
+def join(
+    invitation: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    dir: Dir = None,
+    port: Port = None,
+    ca: Ca = None,
+    timeout: Annotated[float, Parameter(validator=validators.Number(gt=0))] = limits.JOIN_TIMEOUT,
+) -> int:
+    """Create and register an endpoint from an invitation. `sharnessd` then runs it.
+
+    Parameters
+    ----------
+    invitation
+        What `sharness invite` printed, or - to read it from standard input.
+    timeout
+        How many seconds to keep trying to reach the Registry.
+    """
+    from ..cluster import invitations
+    from ..cluster.lifetime import run_until_signalled
+
+    if invitation == "-":
+        invitation = sys.stdin.buffer.read(limits.INVITATION_BYTES + 1).decode("utf-8-sig", "replace")
+    folder, invited = StateFolder.find(dir), invitations.read_invitation(invitation)
+    if ca:
+        invited = replace(invited, ca=files.read_text(ca))
+    if run_until_signalled(partial(invitations.join, folder, invited, port, timeout)):
+        return 130
+    print(printable(f"Joined as agent:{invited.name}, acting for {invited.principal}."))
+    daemon = "sharnessd" if dir is None else shlex.join(["sharnessd", "--dir", str(folder.path)])
+    print(printable(f"Run `{daemon}` to bring it online. Its state is in {folder.path}."))
+    return 0

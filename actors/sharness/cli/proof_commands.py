@@ -1,0 +1,194 @@
+"""`sharness proof` and `sharness verify`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from sharness_protocol.core import limits
+from sharness_protocol.core.failures import Failure
+from sharness_protocol.firewall.credentials import parse_agent
+
+from ..errors import ClusterError
+from ..state import files
+from ..state.folders import StateFolder
+from ..state.manifest import Agent
+from ..terminal import printable
+from .contract_audit import audit_failure, audit_fields, print_audit
+from .options import As, Dir, Json, ask, find_agent
+from .output import print_json, print_post, print_table
+
+if TYPE_CHECKING:
+    from sharness_protocol.institutions.proofs import Report
+
+Height = Annotated[int | None, Parameter(validator=validators.Number(gte=0))]
+
+
+def proof(
+    address: str,
+    /,
+    *,
+    as_: As = None,
+    output: Annotated[Path | None, Parameter(alias="-o", allow_leading_hyphen=True)] = None,
+    post: list[str] | None = None,
+    first: Height = None,
+    last: Height = None,
+    for_: Annotated[str | None, Parameter(name="--for")] = None,
+    contradiction: str | None = None,
+    dir: Dir = None,
+    json: Json = False,
+) -> None:
+    """Export evidence of a conversation, as JSON that anyone can read and verify.
+
+    Parameters
+    ----------
+    address
+        The conversation: agent:bob, or group:bob,carol
+    output
+        The file to write. Default: standard output.
+    post
+        Show only the post with this id. Repeatable.
+    first
+        The first height to show.
+    last
+        The last height to show.
+    for_
+        The agent that the proof is meant for. Without one, every disclose rule applies.
+    contradiction
+        Export, in place of posts, the evidence that this member contradicted itself.
+    """
+    _, agent = find_agent(dir, as_)
+    if contradiction is None:
+        selection = {"post_ids": post, "first": first, "last": last, "recipient": for_}
+        exported = ask(agent, "export_proof", address=address, as_text=True, **selection)
+    elif post or first is not None or last is not None:
+        raise ClusterError("a contradiction shows no posts: leave out --post, --first and --last")
+    else:
+        exported = {"proof": _contradiction(agent, address, contradiction), "posts": 0, "withheld": {}}
+    # JSON leaves some control codes unescaped, and a proof is made to be opened in a terminal.
+    text = "\n".join(map(_escaped, exported["proof"].split("\n")))
+    for post_id, rule in exported["withheld"].items():
+        print(printable(f"Your policy left out post {post_id} ({rule})."), file=sys.stderr)
+    if output is None or str(output) == "-":
+        sys.stdout.buffer.write(text.encode())
+        return
+    try:
+        output.expanduser().write_bytes(text.encode())
+    except OSError as error:
+        raise ClusterError(f"cannot write {output} ({error.strerror}): check the path") from None
+    if json:
+        print_json({"file": str(output), "posts": exported["posts"], "withheld": exported["withheld"]})
+    else:
+        what = "a contradiction" if contradiction else f"{exported['posts']} post(s)"
+        print(printable(f"Wrote the proof of {what} to {output}"))
+
+
+def _escaped(line: str) -> str:
+    if line.isprintable():
+        return line
+    return "".join(c if printable(c) == c else f"\\u{ord(c):04x}" for c in line)
+
+
+def _contradiction(agent: Agent, address: str, member: str) -> str:
+    found = ask(agent, "export_contradictions", address=address, as_text=True)["contradictions"]
+    proofs: dict[str, str] = {one["signer"]: one["proof"] for one in found}
+    if (signer := f"agent:{parse_agent(member)}") not in proofs:
+        others = f", only against {', '.join(proofs)}" if proofs else ""
+        raise ClusterError(f"the endpoint holds no evidence against {signer} in {address}{others}")
+    return proofs[signer]
+
+
+def verify(
+    file: Path,
+    other: Path | None = None,
+    /,
+    *,
+    registry_key: str | None = None,
+    contract: str | None = None,
+    dir: Dir = None,
+    json: Json = False,
+) -> None:
+    """Check a proof offline, or compare two. Exit status 0 only if everything shown is proven.
+
+    Parameters
+    ----------
+    file
+        The proof.
+    other
+        Another member's proof of the same conversation. Exit status 1 if the two conflict.
+    registry_key
+        The Registry's public key, in hex. Default: the one that the agents in the state folder trust.
+    contract
+        A contract, by file or name, that must have been in force. A whole history is always checked
+        against the contracts that it holds.
+    """
+    from sharness_protocol.institutions.proofs import compare
+    from sharness_protocol.institutions.summaries import summarize, summarize_comparison
+
+    key = _registry_key(registry_key, dir)
+    report = _verified(file, key)
+    result: dict[str, Any] = {
+        "valid": True,
+        "registry_key": key.hex(),
+        **summarize(report),
+        **audit_fields(report),
+    }
+    if other is not None:
+        second = _verified(other, key)
+        result["other"] = summarize(second) | audit_fields(second)
+        result["comparison"] = summarize_comparison(compare(report, second))
+    if failure := audit_failure(result, contract) or audit_failure(result.get("other", {}), None):
+        result |= {"valid": False, "reason": failure.reason}
+    if json:
+        print_json(result)
+    else:
+        _print_summary(file, key, result)
+        if other is not None:
+            print()
+            _print_summary(other, key, result["other"])
+            print(f"\n{result['comparison']['summary']}")
+    if other is not None and result["comparison"]["relation"] == "conflict":
+        raise Failure("conflict", "both proofs verify, and they conflict")
+    if failure:
+        raise failure
+
+
+def _registry_key(typed: str | None, dir: Path | None) -> bytes:
+    """Never the key in the proof: whoever forged one would have put their own there."""
+    if typed is None:
+        trusted = {settings.registry_key for settings in StateFolder.find(dir).agents().values()}
+        if len(trusted) != 1:
+            raise ClusterError("add --registry-key with the Registry's public key, from a source you trust")
+        typed = trusted.pop()
+    if (key := files.parse_key(typed.strip().lower().removeprefix("0x"))) is None:
+        raise ClusterError(
+            '--registry-key is not 64 hex digits: `sharness registry` prints it, and it is "key" under '
+            '"registry" in an agent\'s cluster.json'
+        )
+    return key
+
+
+def _verified(file: Path, key: bytes) -> "Report":
+    from sharness_protocol.institutions import proofs
+
+    try:
+        with file.expanduser().open("rb") as opened:
+            return proofs.verify(opened.read(limits.PROOF_BYTES + 1), key)
+    except OSError as error:
+        raise ClusterError(f"cannot read {file} ({error.strerror}): check the path") from None
+    except proofs.ProofError as error:
+        raise proofs.ProofError(f"{file} does not verify: {error.message}") from None
+
+
+def _print_summary(file: Path, key: bytes, summary: dict[str, Any]) -> None:
+    print(printable(f"{file} verifies against the Registry key {key.hex()}"), end="\n\n")
+    print_table(("Member", "Acts for"), ((one["address"], one["principal"]) for one in summary["members"]))
+    print()
+    for post in summary.get("posts", ()):
+        control = [{"type": "data", "value": {"control": post["control"]}}] if "control" in post else []
+        heading = post["sent_at"], post["sender"], f"height {post['height']}", f"post {post['post_id']}"
+        print_post(heading, post["content"] + control)
+        print(f"  signed by {', '.join(post['signed_by'])}", end="\n\n")
+    print("\n".join(summary["notices"]))
+    print_audit(summary)

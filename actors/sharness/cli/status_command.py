@@ -1,0 +1,97 @@
+"""`sharness status`."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any
+
+import msgspec
+from cyclopts import Parameter
+
+from sharness_protocol.core import limits
+
+from ..client import EndpointError
+from ..errors import ClusterError
+from ..state.folders import StateFolder
+from ..state.manifest import Agent, Manifest, choose_agent, read_manifest
+from .options import Dir, Json, ask
+from .output import print_json, print_table
+
+
+def status(
+    *,
+    as_: Annotated[str | None, Parameter(name="--as", help="Show just this agent.")] = None,
+    dir: Dir = None,
+    json: Json = False,
+) -> None:
+    """Show the actors, their restarts, pending work, and who is being waited for."""
+    manifest = read_manifest(folder := StateFolder.find(dir))
+    if as_ is not None:
+        name = choose_agent(as_, list(manifest.agents))
+        manifest = msgspec.structs.replace(manifest, agents={name: manifest.agents[name]})
+    if not json:
+        _print_actors(manifest)  # first, since a stuck endpoint is slow to give up on
+    with ThreadPoolExecutor() as pool:
+        reports = dict(zip(manifest.agents, pool.map(_report, manifest.agents.values()), strict=True))
+    # On a full disk the supervisor cannot write down why an actor failed, so the manifest may be stale.
+    if shutil.disk_usage(folder.path).free < limits.LOW_DISK_BYTES:
+        for report in reports.values():
+            report["problems"]["disk"] = f"the disk of {folder.path} is full: free some space"
+    if json:
+        whole = msgspec.to_builtins(manifest)
+        for name, report in reports.items():
+            whole["agents"][name].update(report)
+        print_json(whole)
+    else:
+        _print_work(reports)
+
+
+def _report(agent: Agent) -> dict[str, Any]:
+    if agent.state != "running":
+        return {"outbox": [], "problems": {"endpoint": f"it is not running: {agent.error}"}}
+    try:
+        return ask(agent, "status")
+    except (EndpointError, ClusterError) as error:  # the second, if its owner token was deleted
+        return {"outbox": [], "problems": {"endpoint": str(error)}}
+
+
+def _print_actors(manifest: Manifest) -> None:
+    urls = [manifest.registry.url, manifest.router.url, *(agent.ws_url for agent in manifest.agents.values())]
+    actors = manifest.actors().items()
+    print_table(
+        ("Actor", "State", "Pid", "Restarts", "URL"),
+        (
+            (name, actor.state, actor.pid or "-", actor.restarts, url)
+            for (name, actor), url in zip(actors, urls, strict=True)
+        ),
+    )
+    if errors := [(name, actor.error) for name, actor in actors if actor.error]:
+        print()
+        print_table(("Actor", "Last error"), errors)
+
+
+def _print_work(reports: dict[str, dict[str, Any]]) -> None:
+    inboxes = [
+        (name, report["pending_deliveries"], report["held_deliveries"])
+        for name, report in reports.items()
+        if report.get("pending_deliveries") or report.get("held_deliveries")
+    ]
+    if inboxes:
+        print()
+        print_table(("Agent", "Pending deliveries", "Held"), inboxes)
+    waits = [
+        (name, stalled["address"], stalled["posts"], ", ".join(stalled["waiting_for"]))
+        for name, report in reports.items()
+        for stalled in report["outbox"]
+    ]
+    print()
+    if waits:
+        print_table(("Author", "Conversation", "Unsent posts", "Waiting for"), waits)
+    else:
+        print("No running endpoint has unsent posts.")
+    problems = []
+    for name, report in reports.items():
+        offline = {} if report.get("router_connected", True) else {"router": "not connected"}
+        problems += [(name, *problem) for problem in (offline | report["problems"]).items()]
+    if problems:
+        print()
+        print_table(("Agent", "Subject", "Problem"), problems)

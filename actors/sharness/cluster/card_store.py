@@ -1,0 +1,104 @@
+"""Where a Registry keeps its cards: SQLite in its folder, or a PostgreSQL database.
+
+A name must be issued once, so a network's cards must never be in two places. A database is bound
+to the first Registry key that uses it, and a folder whose cards are in a database says so.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sharness_protocol.core.node import Claim, Read, Rows, prefix_end
+from sharness_protocol.identity.keys import Keys
+from sharness_protocol.identity.registry import card_key
+
+from ..errors import ClusterError
+from ..runtime.ports import Disk
+from ..runtime.sqlite import SqliteDisk
+from ..state import files
+from ..state.folders import ActorFolder
+from .lifetime import exclusive
+
+if TYPE_CHECKING:
+    from ..backends.postgres import PostgresDisk
+
+_OWNER = b"registry-key"
+_CARDS = card_key("")
+
+
+class _Elsewhere(files.Versioned, frozen=True, kw_only=True):
+    place: str
+
+
+@asynccontextmanager
+async def open_cards(folder: ActorFolder, database: str | None) -> AsyncIterator[Disk]:
+    """The Registry's Disk. The caller holds the folder's lock."""
+    if database is None:
+        if _marker(folder).exists():
+            place = files.load(_marker(folder), _Elsewhere).place
+            raise ClusterError(
+                f"this Registry's cards are in {place}: run `sharness registry --database URL`"
+            )
+        with SqliteDisk(folder.store) as local:
+            yield local
+        return
+    if not _marker(folder).exists() and _local_cards(folder, limit=1):
+        raise ClusterError(f"{folder.store} holds cards: run `sharness move-registry --database URL` first")
+    async with _open_own(folder, database) as shared:
+        _check_owner(folder, shared, *await shared.run([Claim(0, _OWNER, _public_key(folder))]))
+        files.save(_marker(folder), _Elsewhere(place=shared.place))
+        yield shared
+
+
+async def move_cards(folder: ActorFolder, database: str) -> tuple[int, str]:
+    """Copy the folder's cards into `database` in one transaction. Returns how many, and where they are."""
+    if not (folder.key.exists() and folder.store.exists()):
+        raise ClusterError(f"there is no SQLite Registry in {folder.path.parent}: give its folder with --dir")
+    async with exclusive(folder.path), _open_own(folder, database) as shared:
+        cards = _local_cards(folder)
+        if conflicts := await shared.adopt({_OWNER: _public_key(folder), **cards}):
+            name = conflicts[-1].removeprefix(_CARDS).decode()
+            raise ClusterError(
+                f"{shared.place} has another card for {name}, so nothing was moved: use an empty database"
+            )
+        files.save(_marker(folder), _Elsewhere(place=shared.place))
+        return len(cards), shared.place
+
+
+@asynccontextmanager
+async def _open_own(folder: ActorFolder, database: str) -> AsyncIterator["PostgresDisk"]:
+    from ..backends.postgres import open_postgres
+
+    async with open_postgres(database) as shared:
+        _check_owner(folder, shared, *await shared.run([Read(0, [_OWNER])]))
+        yield shared
+
+
+def _check_owner(folder: ActorFolder, shared: "PostgresDisk", rows: Rows) -> None:
+    if _OWNER not in rows and _marker(folder).exists():
+        place = files.load(_marker(folder), _Elsewhere).place
+        raise ClusterError(
+            f"{shared.place} is empty, and this Registry's cards went to {place}: "
+            "give that database, or restore it from a backup"
+        )
+    if _OWNER in rows and rows[_OWNER] != _public_key(folder):
+        raise ClusterError(
+            f"{shared.place} belongs to the Registry with key {rows[_OWNER].hex()}: "
+            f"copy that Registry's private.key and admission.token into {folder.path}"
+        )
+
+
+def _local_cards(folder: ActorFolder, limit: int | None = None) -> Rows:
+    if not folder.store.exists():
+        return {}
+    with SqliteDisk(folder.store) as local:
+        return local.scan(_CARDS, prefix_end(_CARDS), limit)
+
+
+def _public_key(folder: ActorFolder) -> bytes:
+    return Keys(folder.secret()).signing_key
+
+
+def _marker(folder: ActorFolder) -> Path:
+    return folder.path / "database.json"

@@ -1,0 +1,133 @@
+"""One life of an endpoint: its actor and its attach server, which start and fail together."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from sharness_protocol.core import limits
+from sharness_protocol.core.failures import Failure
+from sharness_protocol.endpoint.api import GetStatus, Register, Status
+from sharness_protocol.endpoint.endpoint import Endpoint
+from sharness_protocol.endpoint.settings import REGISTRY, ROUTER, Settings
+from sharness_protocol.identity.keys import Keys
+
+from ..attach.server import serve_attach
+from ..attach.tokens import Tokens
+from ..errors import ClusterError
+from ..firewall.live import LivePolicy
+from ..history.gated_export import GatedExporter
+from ..monitoring.monitor import Probe, Reading
+from ..runtime.actor import Actor
+from ..runtime.sqlite import SqliteDisk
+from ..runtime.websocket import WebsocketNetwork
+from ..state import files
+from ..state.folders import ActorFolder, EndpointSettings, NetworkSettings
+from .lifetime import exclusive
+from .listening import binding, trust
+
+_POLL = 0.02
+
+
+async def run_endpoint(
+    folder: ActorFolder, probe: Probe, *, connected: bool, task_status: trio.TaskStatus[int]
+) -> None:
+    """Reports its port once agents can attach and, if `connected`, once it has its card and the Router."""
+    settings = files.load(folder.settings, EndpointSettings)
+    tokens = _TokenFiles(folder).current
+    live = LivePolicy(folder.policy)
+    exporter = GatedExporter(
+        settings.name, settings.principal, bytes.fromhex(settings.registry_key), folder.store, live
+    )
+    async with open_endpoint(folder, settings, live, probe.note) as actor, trio.open_nursery() as nursery:
+        probe.inspect = partial(_inspect, actor)
+        attach = partial(
+            serve_attach,
+            actor,
+            name=settings.name,
+            store=folder.store,
+            search_index=folder.search_index,
+            exporter=exporter,
+            tokens=tokens,
+            port=settings.port,
+        )
+        with binding(f"127.0.0.1:{settings.port}", f'change "port" in {folder.settings}'):
+            port = await nursery.start(attach)
+        if connected:
+            await register(actor, settings.name, limits.START_TIMEOUT)
+            while not (await actor.call(GetStatus())).router_connected:
+                await trio.sleep(_POLL)
+        task_status.started(port)
+
+
+@asynccontextmanager
+async def open_endpoint(
+    folder: ActorFolder,
+    settings: NetworkSettings,
+    live: LivePolicy,
+    on_note: Callable[[str, float], None] | None = None,
+) -> AsyncIterator[Actor]:
+    """The endpoint's actor alone, running for the length of the block."""
+    keys, registry_key = Keys(folder.secret()), bytes.fromhex(settings.registry_key)
+    identity = Settings(settings.name, settings.principal, keys, registry_key, settings.credential)
+    network = WebsocketNetwork(trust=trust(settings.ca))
+    links = {ROUTER: settings.router_urls, REGISTRY: settings.registry_urls}
+    async with exclusive(folder.path):
+        with SqliteDisk(folder.store) as disk:
+            async with trio.open_nursery() as nursery:
+                await nursery.start(live.run)
+                node = Endpoint(identity, live.policy)
+                actor = Actor(
+                    node, network=network, disk=disk, dial=links, screen=live.screen, on_note=on_note
+                )
+                live.on_change = actor.tell
+                await nursery.start(actor.run)
+                nursery.start_soon(disk.finish_checking)
+                yield actor
+                nursery.cancel_scope.cancel()
+
+
+async def register(actor: Actor, name: str, patience: float) -> None:
+    """Return once the endpoint has its card, waiting up to `patience` for a Registry that is out of reach."""
+    with trio.move_on_after(patience):
+        while True:
+            try:
+                await actor.call(Register())
+                return
+            except Failure as failure:
+                if failure.reason != "unavailable":
+                    raise ClusterError(f"cannot register {name}: {failure.message}") from None
+            await trio.sleep(_POLL)
+    status: Status = await actor.call(GetStatus())
+    why = status.problems.get(REGISTRY, "the Registry does not answer")
+    raise ClusterError(f"cannot register {name} ({why}): check the Registry's URL and certificate, and retry")
+
+
+async def _inspect(actor: Actor) -> Reading:
+    status: Status = await actor.call(GetStatus())
+    problem = None if status.router_connected else f"no link to a Router ({status.problems.get(ROUTER)})"
+    return Reading(problem, {"outbox_posts": sum(each.posts for each in status.outbox)})
+
+
+class _TokenFiles:
+    """The tokens on disk. Every frame asks for them, so they are read again only now and then."""
+
+    def __init__(self, folder: ActorFolder) -> None:
+        self._paths = folder.token("runtime"), folder.token("owner")
+        self._tokens = Tokens(*map(files.read_secret, self._paths))
+        self._read_at = time.monotonic()
+
+    def current(self) -> Tokens:
+        if time.monotonic() - self._read_at > limits.TOKEN_FILE_CACHE:
+            self._tokens, self._read_at = Tokens(*map(_token_or_none, self._paths)), time.monotonic()
+        return self._tokens
+
+
+def _token_or_none(path: Path) -> str:
+    try:
+        return files.read_text(path)
+    except ClusterError:
+        return ""  # which admits nobody: deleting a token's file revokes it

@@ -1,0 +1,76 @@
+"""One life of a Registry, and one of a Router. Each reports its URL once it listens."""
+
+import trio
+
+from sharness_protocol.communication.router import FEED, Router
+from sharness_protocol.core import limits
+from sharness_protocol.core.node import Read
+from sharness_protocol.identity.keys import Keys
+from sharness_protocol.identity.registry import Registry
+
+from ..monitoring.monitor import Probe, Reading
+from ..runtime.actor import Actor
+from ..runtime.ports import Disk, Network
+from ..runtime.websocket import WebsocketNetwork
+from ..state import files
+from ..state.folders import ActorFolder, Published
+from .card_store import open_cards
+from .lifetime import exclusive
+from .listening import Listener, binding
+
+
+async def run_registry(
+    folder: ActorFolder,
+    at: Listener,
+    probe: Probe,
+    *,
+    database: str | None = None,
+    task_status: trio.TaskStatus[str],
+) -> None:
+    async with exclusive(folder.path), open_cards(folder, database) as disk, trio.open_nursery() as nursery:
+        if database is not None:
+            nursery.start_soon(_watch, disk)
+        node = Registry(Keys(folder.secret()), files.read_secret(folder.token("admission")))
+        network = WebsocketNetwork(identity=at.identity)
+        actor = Actor(node, network=network, disk=disk, listen=at.address, on_note=probe.note)
+        await _serve(actor, folder, at, task_status)
+
+
+async def _watch(disk: Disk) -> None:
+    """Fail with the database. Kept from requests by its health check, a Registry would never notice."""
+    while True:
+        await trio.sleep(limits.HEALTH_TIMEOUT)
+        await disk.run([Read(0, [b""])])
+
+
+async def run_router(
+    folder: ActorFolder,
+    at: Listener,
+    registry_key: bytes,
+    probe: Probe,
+    *,
+    feed: str | None = None,
+    task_status: trio.TaskStatus[str],
+) -> None:
+    network: Network = WebsocketNetwork(identity=at.identity)
+    if feed is not None:
+        from ..backends.redis import RedisNetwork
+
+        network = redis = RedisNetwork(network)
+
+        async def inspect() -> Reading:
+            return Reading(redis.problem)
+
+        probe.inspect = inspect
+    node, links = Router(registry_key, shared_feed=bool(feed)), {FEED: [feed]} if feed else None
+    async with exclusive(folder.path):
+        actor = Actor(node, network=network, listen=at.address, dial=links, on_note=probe.note)
+        await _serve(actor, folder, at, task_status)
+
+
+async def _serve(actor: Actor, folder: ActorFolder, at: Listener, task_status: trio.TaskStatus[str]) -> None:
+    async with trio.open_nursery() as nursery:
+        with binding(at.address, at.remedy):
+            url = await nursery.start(actor.run)
+        files.save(folder.published, Published(url=url))
+        task_status.started(url)

@@ -1,0 +1,136 @@
+"""Exporting proofs from an endpoint's store, beside the running endpoint or without it."""
+
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain
+
+from msgspec import Struct
+
+from sharness_protocol.communication.members import conversation_id
+from sharness_protocol.communication.records import (
+    CERTIFIED_RECORD,
+    CONTRADICTION,
+    CertifiedRecord,
+    Post,
+    open_post,
+)
+from sharness_protocol.core import limits
+from sharness_protocol.core.failures import Failure
+from sharness_protocol.core.node import prefix_end
+from sharness_protocol.endpoint import keys
+from sharness_protocol.identity.addresses import format_address, parse_address
+from sharness_protocol.institutions.layout import too_large
+from sharness_protocol.institutions.proofs import Excerpt, write_contradiction, write_history
+
+from ..runtime.sqlite import StoreReader
+
+_POST_ID_DIGITS = 40
+
+
+class ExportedProof(Struct, frozen=True):
+    proof: bytes
+    """The file: indented JSON."""
+    posts: int
+    """How many posts it shows."""
+    withheld: dict[str, str]
+    """For the owner alone: the ids of selected posts that were left out, and the rule that said so."""
+
+
+class ExportedContradiction(Struct, frozen=True):
+    address: str
+    signer: str
+    proof: bytes
+
+
+def export_proof(
+    reader: StoreReader,
+    me: str,
+    address: str,
+    *,
+    registry_key: bytes,
+    post_ids: Collection[str] = (),
+    first: int | None = None,
+    last: int | None = None,
+    withhold: Callable[[Post], str | None] = lambda post: None,
+) -> ExportedProof:
+    """The proof of some posts, of the heights `first` to `last`, or else of the whole conversation.
+
+    `withhold` gives the rule, if any, that keeps a post out. A post that was asked for by its id is
+    never dropped quietly: the export fails as `blocked`. Raises `Failure`.
+    """
+    members = parse_address(address, me)
+    address, conversation = format_address(members, me), conversation_id(registry_key, members)
+    stored = reader.get(keys.SUMMARIES + address.encode())
+    if stored is None:
+        raise Failure("unknown_conversation", f"agent:{me} has no history with {address}")
+    head = keys.SUMMARY.decode(stored).records - 1
+    wanted = {post_id.strip().lower() for post_id in post_ids}
+    if wanted and (first is not None or last is not None):
+        raise Failure("invalid_range", "select either posts or a range of heights, not both")
+    first, last = first or 0, head if last is None else min(last, head)
+    if not 0 <= first <= last:
+        raise Failure("invalid_range", f"the range is empty: {address} has the heights 0 to {head}")
+    if wanted:
+        heights = {_height_of(reader, conversation, post_id, address) for post_id in sorted(wanted)}
+        spans = [(height, height) for height in sorted(heights | {0})]
+    else:
+        spans = [(0, 0), (max(first, 1), last)]
+
+    excerpts, withheld, size = [], {}, 0
+    for certified in chain.from_iterable(_records(reader, conversation, *span) for span in spans):
+        signed, shown = certified.signed, []
+        for post in map(open_post, signed.posts):
+            if not (post.id in wanted if wanted else signed.record.height >= first):
+                continue
+            if (rule := withhold(post.post)) is None:
+                shown.append(post)
+            elif wanted:
+                raise Failure("blocked", f"your policy keeps post {post.id} out of proofs ({rule})")
+            else:
+                withheld[post.id] = rule
+        # Less than the file will take, so an endless history is refused before it fills the memory.
+        signatures = len(certified.action.signatures) + len(certified.durability.signatures)
+        size += sum(len(post.raw) for post in shown) + 64 * len(signed.posts) + 128 * signatures
+        if size > limits.PROOF_BYTES:
+            raise too_large()
+        excerpts.append(
+            Excerpt(signed.record, signed.signature, certified.action, certified.durability, tuple(shown))
+        )
+    count = sum(len(excerpt.posts) for excerpt in excerpts)
+    return ExportedProof(write_history(registry_key, excerpts), count, withheld)
+
+
+def _height_of(reader: StoreReader, conversation: bytes, post_id: str, address: str) -> int:
+    if len(post_id) != _POST_ID_DIGITS or post_id.strip("0123456789abcdef"):
+        problem = f"{post_id[:80]!a} is not a post id, which has {_POST_ID_DIGITS} hexadecimal digits"
+        raise Failure("unknown_post", problem)
+    stored = reader.get(keys.mark(conversation, post_id))
+    if stored is None or (mark := keys.MARK.decode(stored)).judged is not None:
+        raise Failure("unknown_post", f"the history with {address} has no post {post_id}")
+    return mark.height
+
+
+def _records(reader: StoreReader, conversation: bytes, first: int, last: int) -> Iterator[CertifiedRecord]:
+    end = keys.record(conversation, last + 1)
+    while rows := reader.scan(keys.record(conversation, first), end, max_bytes=limits.RECORD_BYTES):
+        yield from map(CERTIFIED_RECORD.decode, rows.values())
+        first += len(rows)
+
+
+def export_contradictions(
+    reader: StoreReader, me: str, address: str | None = None, *, registry_key: bytes
+) -> list[ExportedContradiction]:
+    """A proof for each member caught contradicting itself, at `address` or anywhere. None shows a post."""
+    prefix = keys.EVIDENCE
+    if address is not None:
+        prefix += conversation_id(registry_key, parse_address(address, me))
+    exported = []
+    for key, value in reader.scan(prefix, prefix_end(prefix)).items():
+        conversation = key.removeprefix(keys.EVIDENCE)[:32]
+        charter = reader.get(keys.live(conversation) + b"charter")
+        if charter is None:  # the endpoint has forgotten who the members of an abandoned GENESIS were
+            continue
+        cards, contradiction = keys.CHARTER.decode(charter).cards, CONTRADICTION.decode(value)
+        where = format_address((card.name for card in cards), me)
+        proof = write_contradiction(registry_key, cards, contradiction)
+        exported.append(ExportedContradiction(where, contradiction.first.signer, proof))
+    return exported

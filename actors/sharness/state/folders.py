@@ -1,0 +1,128 @@
+"""Where everything lives in a state folder, and the settings files in it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from ..errors import ClusterError
+from . import files
+
+Port = Annotated[int, Meta(ge=1, le=65535)]
+HexKey = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Urls = Annotated[tuple[Annotated[str, Meta(pattern=r"\Awss?://[!-~]+\Z")], ...], Meta(min_length=1)]
+
+
+class NetworkSettings(files.Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Who an agent is on a network, and how it gets there. An invitation holds just this."""
+
+    name: str
+    principal: str
+    credential: str
+    registry_key: HexKey
+    registry_urls: Urls
+    router_urls: Urls
+    ca: str | None = None
+    """PEM certificates to trust in place of the system's."""
+
+
+class EndpointSettings(NetworkSettings, frozen=True, kw_only=True):
+    port: Port
+    joined: bool = False
+    """Whether the network is someone else's, rather than the one that `up` runs in this folder."""
+
+
+class ServiceSettings(files.Versioned, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Where `up` runs its Registry or its Router."""
+
+    port: Port
+
+
+class Published(files.Versioned, frozen=True, kw_only=True):
+    """Where a Registry or Router last listened, for `invite`."""
+
+    url: str
+
+
+@dataclass(frozen=True)
+class ActorFolder:
+    """The files of one actor. Each kind of actor uses some of them."""
+
+    path: Path
+
+    @property
+    def settings(self) -> Path:
+        return self.path / "settings.json"
+
+    @property
+    def published(self) -> Path:
+        return self.path / "published.json"
+
+    @property
+    def key(self) -> Path:
+        return self.path / "private.key"
+
+    @property
+    def store(self) -> Path:
+        return self.path / "store.db"
+
+    @property
+    def policy(self) -> Path:
+        return self.path / "policy.toml"
+
+    @property
+    def search_index(self) -> Path:
+        return self.path / "search.db"
+
+    def token(self, kind: str) -> Path:
+        """`runtime` or `owner` for an endpoint, and `admission` for a Registry."""
+        return self.path / f"{kind}.token"
+
+    def create(self, *tokens: str) -> None:
+        """Make the key and these tokens, where they are missing."""
+        if self.store.exists() and not self.key.exists():
+            raise ClusterError(f"{self.key} is missing, and the store beside it needs that key: restore it")
+        for path in (self.key, *map(self.token, tokens)):
+            files.create_secret(path)
+
+    def secret(self) -> bytes:
+        if (secret := files.parse_key(files.read_text(self.key))) is None:
+            raise ClusterError(f"{self.key} is not 64 hex digits: restore it from a backup")
+        return secret
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    path: Path
+
+    @classmethod
+    def find(cls, given: str | os.PathLike[str] | None = None) -> "StateFolder":
+        """`given`, else `$SHARNESS_DIR`, else the user's state folder."""
+        path = given or os.environ.get("SHARNESS_DIR")
+        if not path:
+            from platformdirs import user_state_dir
+
+            path = user_state_dir("sharness")
+        return cls(Path(os.path.expanduser(path)).resolve())
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "cluster.json"
+
+    @property
+    def registry(self) -> ActorFolder:
+        return ActorFolder(self.path / "registry")
+
+    @property
+    def router(self) -> ActorFolder:
+        return ActorFolder(self.path / "router")
+
+    def agent(self, name: str) -> ActorFolder:
+        return ActorFolder(self.path / "agents" / name)
+
+    def agents(self) -> dict[str, EndpointSettings]:
+        """Every agent that was set up here, by name."""
+        found = sorted(self.path.glob("agents/*/settings.json"))
+        return {path.parent.name: files.load(path, EndpointSettings) for path in found}
