@@ -12,13 +12,14 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import trio
 
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.failures import Failure
+from sharness_protocol.endpoint.api import Call, Result
 
 from .links import Links
 from .mailbox import Mailbox
@@ -102,7 +103,7 @@ class Actor:
             self._callers[request] = on_reply
             self._mailbox.put_now([n.Request(request, body)])
 
-    async def call(self, body: object) -> Any:
+    async def call(self, body: Call[Result]) -> Result:
         """Make a Request, and return its result or raise its `Failure`."""
         results: list[Any] = []
         done = trio.Event()
@@ -115,7 +116,7 @@ class Actor:
         await done.wait()
         if isinstance(results[0], Failure):
             raise results[0]
-        return results[0]
+        return cast(Result, results[0])
 
     async def _loop(self) -> None:
         while True:
