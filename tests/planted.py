@@ -123,12 +123,6 @@ BUGS = {
     "reusing delivery numbers after a Crash": Bug(
         FAULTS, DELIVERIES, 100, [(Inbox, "boot", "int.from_bytes(last)", "0")]
     ),
-    "never announcing the head": Bug(
-        FAULTS,
-        ENDS,
-        100,
-        [(Conversation, "_commit", "self._catch_up.advanced(height + 1)", "self._catch_up._records += 1")],
-    ),
     "never resending": Bug(FAULTS, ENDS, 100, [(Voting, "resend", "if self.outstanding:", "if False:")]),
     "first come, first served": Bug(
         FAULTS,

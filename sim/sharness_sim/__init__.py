@@ -7,8 +7,17 @@ from sharness_protocol.core.node import Effect, Event, Node, StorageRequest
 
 from .engine.agenda import EnabledAction, VirtualTime
 from .engine.choosers import Explorer
-from .engine.conditions import BoundedEventually, Observation, Quiescence, SafetyInvariant, Snapshot, Watcher
+from .engine.conditions import (
+    BoundedEventually,
+    Observation,
+    Quiescence,
+    SafetyInvariant,
+    Snapshot,
+    Sometimes,
+    Watcher,
+)
 from .engine.faults import (
+    ClockSkew,
     Crash,
     Delay,
     Disconnect,
@@ -19,17 +28,21 @@ from .engine.faults import (
     Heal,
     Lose,
     NetworkPartition,
+    Pause,
     Restart,
     Stall,
+    Suspend,
 )
 from .engine.host import INTERRUPTED, Timer
-from .engine.model import ChoicePoint, SystemModel
+from .engine.model import SystemModel
 from .engine.network import Envelope, Message
 from .engine.outcomes import FailureSignature, Finding, RunOutcome
+from .engine.resources import own
 from .engine.run import DecisionStream, DeterministicSimulation, simulate
 from .engine.scenario import Inputs, ResourceBudget, Scenario
 from .engine.storage import StableStorage
 from .engine.trace import Trace
+from .engine.world import ChoicePoint
 from .tools.artifact import ArtifactError, ReplayArtifact, ReplayCompatibility
 from .tools.replaying import replay
 from .tools.report import RunReport
@@ -61,6 +74,7 @@ __all__ = [
     "ArtifactError",
     "BoundedEventually",
     "ChoicePoint",
+    "ClockSkew",
     "Cluster",
     "Crash",
     "DecisionStream",
@@ -85,6 +99,7 @@ __all__ = [
     "NetworkPartition",
     "Node",
     "Observation",
+    "Pause",
     "Quiescence",
     "RegressionCheck",
     "ReplayArtifact",
@@ -99,9 +114,11 @@ __all__ = [
     "Shrinker",
     "SimulationFailed",
     "Snapshot",
+    "Sometimes",
     "StableStorage",
     "Stall",
     "StorageRequest",
+    "Suspend",
     "SystemModel",
     "Timer",
     "Trace",
@@ -111,6 +128,7 @@ __all__ = [
     "choose",
     "describe",
     "explore",
+    "own",
     "replay",
     "simulate",
 ]

@@ -69,14 +69,18 @@ class Cluster:
     ) -> None:
         self.model, self.names = model, tuple(names)
         self.policies = dict(policies or {})
-        model.node(REGISTRY, lambda: wrap(REGISTRY, Registry(keys_of(REGISTRY), ADMISSION_TOKEN)))
-        model.node(ROUTER, lambda: wrap(ROUTER, Router(REGISTRY_KEY, backlog_messages=backlog_messages)))
+
+        def add(name: str, make: Callable[[], Node]) -> None:
+            model.node(name, lambda: wrap(name, make()), links_only=True)
+
+        add(REGISTRY, lambda: Registry(keys_of(REGISTRY), ADMISSION_TOKEN))
+        add(ROUTER, lambda: Router(REGISTRY_KEY, backlog_messages=backlog_messages))
         for name in names:
 
             def endpoint(name: str = name) -> Node:
-                return wrap(name, Endpoint(settings_of(name), self.policies.get(name)))
+                return Endpoint(settings_of(name), self.policies.get(name))
 
-            model.node(name, endpoint)
+            add(name, endpoint)
             model.link(name, REGISTRY)
             model.link(name, ROUTER)
             if registered:

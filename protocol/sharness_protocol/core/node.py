@@ -150,6 +150,8 @@ class Choose(Struct, frozen=True):
 
     name: str
     options: Sequence[Any]
+    weights: Sequence[float] | None = None
+    """How likely a simulation is to pick each."""
 
 
 class Screen(Struct, frozen=True):

@@ -15,6 +15,7 @@ class EnabledAction:
     key: str
     lane: str
     """The Node or agent that it happens at."""
+    waits_in_pause = True
 
     def run(self) -> None:
         raise NotImplementedError
@@ -40,6 +41,8 @@ class Agenda:
         self._later: list[tuple[float, int, EnabledAction]] = []
         self._scheduled: dict[EnabledAction, int] = {}
         self._order = count()
+        self.paused: dict[str, list[EnabledAction]] = {}
+        """By lane: the actions that fell due during its Pause."""
 
     def __len__(self) -> int:
         return len(self.ready) + len(self._scheduled)
@@ -52,8 +55,18 @@ class Agenda:
             heapq.heappush(self._later, (due, order, action))
 
     def remove(self, action: EnabledAction) -> None:
-        if self._scheduled.pop(action, None) is None and action in self.ready:
+        if self._scheduled.pop(action, None) is None:
+            for due in (self.ready, self.paused.get(action.lane, [])):
+                if action in due:
+                    due.remove(action)
+
+    def hold_paused(self) -> None:
+        for action in [a for a in self.ready if a.lane in self.paused and a.waits_in_pause]:
             self.ready.remove(action)
+            self.paused[action.lane].append(action)
+
+    def resume(self, lane: str) -> None:
+        self.ready += self.paused.pop(lane, ())
 
     def next_due(self) -> VirtualTime:
         later = self._later

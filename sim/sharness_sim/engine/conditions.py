@@ -66,6 +66,19 @@ class Quiescence(Struct, frozen=True):
     goal: Callable[[Any], object]
 
 
+class Sometimes(Struct, frozen=True):
+    """Must be true at some point in at least one run of a campaign, or the campaign has not tested it.
+
+    Without `holds`, it is true once `name` has been counted.
+    """
+
+    name: str
+    holds: Callable[[Any], object] | None = None
+
+
+Condition = SafetyInvariant | BoundedEventually | Quiescence | Sometimes
+
+
 class Watcher:
     """A Safety Invariant whose Observation is built up step by step, for models too large to project anew."""
 

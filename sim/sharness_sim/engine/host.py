@@ -4,18 +4,15 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sharness_protocol.core import node as n
 
+from . import origins
 from .agenda import Call, EnabledAction
 from .network import Link, Pipe, Route
-
-if TYPE_CHECKING:
-    from .model import SystemModel
-
-EPOCH = 1_900_000_000.0
-"""What Nodes are told the time is when a run starts."""
+from .world import EPOCH as EPOCH
+from .world import World
 
 INTERRUPTED: Any = type("Interrupted", (), {"__repr__": lambda _: "INTERRUPTED"})()
 """The reply to a Request whose Node crashed before answering."""
@@ -24,10 +21,11 @@ INTERRUPTED: Any = type("Interrupted", (), {"__repr__": lambda _: "INTERRUPTED"}
 class Timer(EnabledAction):
     """A delayed Event. The same id replaces it, and a Crash forgets it."""
 
-    __slots__ = ("_host", "_id")
+    __slots__ = ("_host", "_id", "due")
 
-    def __init__(self, host: "Host", id: str) -> None:
+    def __init__(self, host: "Host", id: str, due: float) -> None:
         self.key, self.lane, self._host, self._id = f"timer {host.name} {id}", host.name, host, id
+        self.due = due
 
     def run(self) -> None:
         del self._host.timers[self._id]
@@ -35,8 +33,16 @@ class Timer(EnabledAction):
 
 
 class Host:
-    def __init__(self, model: "SystemModel", name: str, factory: Callable[[], n.Node]) -> None:
-        self.name, self._model, self._factory = name, model, factory
+    def __init__(
+        self,
+        model: World,
+        name: str,
+        factory: Callable[[], n.Node],
+        find: Callable[[str], "Host"],
+        links_only: bool,
+    ) -> None:
+        self.name, self._model, self._factory, self._find = name, model, factory, find
+        self.links_only = links_only
         self.node: n.Node | None = None
         self.storage = model.storage(name)
         self.delivered: list[Any] = []
@@ -50,7 +56,7 @@ class Host:
         self.lives = 0
         self._unfinished: deque[n.StorageRequest] = deque()
         self._disk = Call(f"storage {name}", name, self._complete)
-        self._requests: deque[tuple[object, Callable[[Any], object]]] = deque()
+        self._requests: deque[tuple[object, Callable[[Any], object], str]] = deque()
         self._door = Call(f"request {name}", name, self._admit)
         self._callers: dict[int, Callable[[Any], object]] = {}
         self._last_request = 0
@@ -97,12 +103,14 @@ class Host:
 
     def request(self, body: object, on_reply: Callable[[Any], object]) -> None:
         """Requests arrive in order. They wait while the Node is down, as a reconnecting client's do."""
-        self._requests.append((body, on_reply))
+        self._requests.append((body, on_reply, origins.of_caller() if self._model.trace else ""))
         if len(self._requests) == 1 and self.node is not None:
             self._model.agenda.add(self._door, 0)
 
     def _admit(self) -> None:
-        body, on_reply = self._requests.popleft()
+        body, on_reply, origin = self._requests.popleft()
+        if self._model.trace:
+            self._model.trace.came_from(origin)
         if self._requests:
             self._model.agenda.add(self._door, 0)
         self._last_request += 1
@@ -112,6 +120,8 @@ class Host:
     def step(self, event: n.Event) -> None:
         model, node = self._model, self.node
         assert node is not None
+        if model.trace is not None:
+            model.trace.came_from(origins.of_node(node))
         effects = node.handle(event, EPOCH + model.agenda.now + self.clock_error)
         for watcher in model.watchers:
             watcher.stepped(self.name, event, effects)
@@ -122,7 +132,7 @@ class Host:
                 self._perform(effect)
 
     def _route(self, target: str) -> Route:
-        route = self.routes[target] = Route(self._model, self, self._model.host(target))
+        route = self.routes[target] = Route(self._model, self, self._find(target))
         return route
 
     def _perform(self, effect: n.Effect) -> None:
@@ -136,8 +146,8 @@ class Host:
                 model.count(name)
             case n.SetTimer(id, delay):
                 self._cancel(id)
-                self.timers[id] = Timer(self, id)
-                model.agenda.add(self.timers[id], model.agenda.now + delay)
+                timer = self.timers[id] = Timer(self, id, model.agenda.now + delay)
+                model.agenda.add(timer, timer.due)
             case n.CancelTimer(id):
                 self._cancel(id)
             case n.Reply(request, result):
@@ -148,13 +158,21 @@ class Host:
                     self.on_deliver(item)
             case n.Close(link):
                 self.links[link].close(by=self)
-            case n.Choose(name, options):
-                model.choose(self.name, name, options, lambda value: self.step(n.Chosen(name, value)))
+            case n.Choose(name, options, weights):
+                model.choose(
+                    self.name, name, options, lambda value: self.step(n.Chosen(name, value)), weights
+                )
             case n.Screen():
                 if self.on_screen:
                     self.on_screen(effect)
             case _:
                 raise TypeError(f"{self.name} returned {effect!r}, which is not an Effect")
+
+    def delay_timers(self, seconds: float) -> None:
+        for timer in self.timers.values():
+            timer.due += seconds
+            self._model.agenda.remove(timer)
+            self._model.agenda.add(timer, timer.due)
 
     def _cancel(self, id: str) -> None:
         if timer := self.timers.pop(id, None):

@@ -1,30 +1,81 @@
-"""The System Model: what a Scenario's setup builds, and the state of one run of it."""
+"""The System Model: what a Scenario's setup builds, and the two ways to bring Faults into it."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from difflib import get_close_matches
 from functools import partial
 from random import Random
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from msgspec import Struct
 
 from sharness_protocol.core.node import Node
 
-from .agenda import Agenda, Call, EnabledAction, VirtualTime
-from .conditions import BoundedEventually, Quiescence, SafetyInvariant, Snapshot, Watcher
-from .faults import Fault, FaultPlan, FaultPolicy
+from .agenda import EnabledAction, VirtualTime
+from .conditions import Condition, Snapshot, Watcher
 from .host import Host
 from .network import Link
 from .outcomes import RunEnded, RunOutcome
-from .scenario import Inputs, ResourceBudget
-from .storage import Changes, StableStorage
-from .trace import Trace, plain
+from .trace import Trace
+from .world import LedgerEntry as LedgerEntry
+from .world import World, check_weights
 
 if TYPE_CHECKING:
     from .tasks import Tasks
 
-Declaration = SafetyInvariant | BoundedEventually | Quiescence | Watcher | FaultPlan | FaultPolicy
+
+class Fault(Struct, frozen=True):
+    """Subclass it for faults of your own. Its `str` is its action key, so keep that stable."""
+
+    strikes_while_idle: ClassVar[bool] = True
+    """False for a fault that means nothing unless some action is enabled."""
+
+    def check(self, model: "SystemModel") -> None:
+        """Called once, after the setup. Raise if this could never do anything in this model."""
+
+    def possible(self, model: "SystemModel") -> bool:
+        return True
+
+    def apply(self, model: "SystemModel") -> None:
+        raise NotImplementedError
+
+    def lane(self) -> str:
+        return ""
+
+
+class FaultPlan(Struct, frozen=True):
+    """Specific faults, each enabled at a Virtual Time or when a milestone is first counted."""
+
+    faults: Sequence[tuple[VirtualTime | str, Fault]]
+
+
+class FaultPolicy(Struct, frozen=True):
+    """Alternatives that exploration may pick, between `after` and `until`.
+
+    Picking one removes its siblings, or does so after `times` picks. `every` is the typical number
+    of actions that exploration lets pass before each pick. With `on`, the alternatives are instead
+    offered right after each time that milestone is counted. `weights` makes some likelier than others.
+    """
+
+    name: str
+    alternatives: Sequence[Fault]
+    times: int = 1
+    after: VirtualTime = 0
+    until: VirtualTime = float("inf")
+    every: int = 10
+    on: str | None = None
+    weights: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.alternatives, Fault) or not all(isinstance(f, Fault) for f in self.alternatives):
+            raise TypeError(f"the Fault Policy {self.name} takes a list of Faults, as in [Crash('a')]")
+        if self.every <= 0 or self.until < self.after:
+            raise ValueError(f"the Fault Policy {self.name} needs every > 0, and after <= until")
+        check_weights(self.weights, self.alternatives, f"the Fault Policy {self.name}")
+
+
+Declaration = Condition | Watcher | FaultPlan | FaultPolicy
 
 
 class Process(Protocol):
@@ -38,31 +89,18 @@ class Process(Protocol):
     def restart(self) -> None: ...
 
 
-class ChoicePoint(Struct, frozen=True):
-    """A question that the very next decision answers. Its options are the only Enabled Actions."""
-
-    name: str
-    options: list[EnabledAction]
-
-
-class LedgerEntry(Struct, frozen=True):
-    """A fault, or an effect that the model's users could see."""
-
-    time: VirtualTime
-    lane: str
-    text: str
-    fault: bool
-
-
 class FaultAction(EnabledAction):
-    __slots__ = ("_fault", "_model", "policy")
+    __slots__ = ("_model", "fault", "policy", "weight")
+    waits_in_pause = False
 
-    def __init__(self, model: "SystemModel", fault: Fault, policy: FaultPolicy | None) -> None:
+    def __init__(
+        self, model: "SystemModel", fault: Fault, policy: FaultPolicy | None, weight: float = 1
+    ) -> None:
         self.key, self.lane = str(fault), fault.lane()
-        self._model, self._fault, self.policy = model, fault, policy
+        self._model, self.fault, self.policy, self.weight = model, fault, policy, weight
 
     def possible(self) -> bool:
-        return self._fault.possible(self._model)
+        return self.fault.possible(self._model)
 
     def run(self) -> None:
         if self.policy:
@@ -70,48 +108,41 @@ class FaultAction(EnabledAction):
         if self.possible():
             self._model.record(self.lane, self.key, fault=True)
             self._model.count(f"fault_{self.key.split()[0]}")
-            self._fault.apply(self._model)
+            self.fault.apply(self._model)
 
 
-class SystemModel:
+class SystemModel(World):
     """Add Nodes, agents, workload, faults and conditions to it. Conditions see it as a Snapshot."""
 
-    def __init__(self, inputs: Inputs, budget: ResourceBudget, trace: Trace | None) -> None:
-        self.seed = inputs.seed
-        self.random = Random(f"setup/{inputs.seed}")
+    def __init__(
+        self, seed: int, skipped: Sequence[str], trace: Trace | None, storage_bytes: int, virtual_time: float
+    ) -> None:
+        super().__init__(seed, trace, storage_bytes)
+        self.random = Random(f"setup/{seed}")
         """For shaping the setup. Once the run has begun, use a Choice Point, which can be shrunk."""
-        self.latency: Callable[[str, str], float] = lambda source, target: 0.0
-        """Asked once per pair. With none, every order of Messages can occur, and no Timer beats one."""
-        self.write_latency = 0.0
         self.observe: Callable[[Snapshot], Any] = lambda snapshot: snapshot
         """Makes the Observation that conditions get."""
         self.facts: dict[str, str] = {}
         """Copied into the Run Report."""
-        self.agenda, self.trace = Agenda(), trace
         self.quiescent = False
-        self.counters: Counter[str] = Counter()
-        self.ledger: list[LedgerEntry] = []
         self.operations: list[str] = []
-        self.choices: deque[ChoicePoint] = deque()
-        self.partitions: list[frozenset[str]] = []
         self.links: list[Link] = []
-        self.last_envelope = 0
-        self.watchers: list[Watcher] = [trace] if trace else []
-        self.conditions: list[SafetyInvariant | BoundedEventually | Quiescence] = []
+        self.conditions: list[Condition] = []
+        self.planned: list[tuple[VirtualTime | str, Fault]] = []
         self.policies: list[tuple[FaultPolicy, list[FaultAction]]] = []
         self.picks: Counter[str] = Counter()
+        self.cued: set[str] = set()
+        """The milestones that the last action counted, of those that Fault Policies are `on`."""
         self.tasks: Tasks | None = None
         self.processes: dict[str, Process] = {}
-        self._skipped, self._budget = frozenset(inputs.skipped), budget
-        self._storages: dict[str, StableStorage] = {}
-        self._stored_bytes = 0
-        self._milestones: dict[str, list[Fault]] = {}
+        self.on_advance: Callable[[VirtualTime], object] = lambda time: None
+        self._skipped, self._virtual_time = frozenset(skipped), virtual_time
 
     # Building
 
-    def node(self, name: str, factory: Callable[[], Node]) -> Host:
-        """Add a Node. `factory` is called for each of its lives."""
-        host = Host(self, name, factory)
+    def node(self, name: str, factory: Callable[[], Node], *, links_only: bool = False) -> Host:
+        """Add a Node. `factory` is called for each of its lives. `links_only`: it sends no Envelopes."""
+        host = Host(self, name, factory, self.host, links_only)
         self._add(name, host)
         return host
 
@@ -136,17 +167,16 @@ class SystemModel:
             match declared:
                 case Watcher():
                     self.watchers.append(declared)
-                case FaultPolicy():
-                    self.policies.append(
-                        (declared, [FaultAction(self, f, declared) for f in declared.alternatives])
-                    )
+                case FaultPolicy(alternatives=faults, weights=weights):
+                    weighted = zip(faults, weights or [1] * len(faults), strict=True)
+                    actions = [FaultAction(self, fault, declared, weight) for fault, weight in weighted]
+                    self.policies.append((declared, actions))
+                    if on := declared.on:
+                        self.on_count.setdefault(on, []).append(partial(self.cued.add, on))
                 case FaultPlan(faults):
                     for when, fault in faults:
-                        if isinstance(when, str):
-                            self._milestones.setdefault(when, []).append(fault)
-                        elif self.includes(f"{fault} at {when:g}s"):
-                            self.plan(fault, when - self.time)
-                case SafetyInvariant() | BoundedEventually() | Quiescence():
+                        self._declare_planned(when, fault)
+                case _ if isinstance(declared, Condition):
                     self.conditions.append(declared)
                 case _:
                     raise TypeError(f"{declared!r} is not a condition, a Fault Plan or a Fault Policy")
@@ -176,61 +206,33 @@ class SystemModel:
 
     # Acting
 
-    def schedule(self, key: str, lane: str, delay: float, function: Callable[[], object]) -> None:
-        self.agenda.add(Call(key, lane, function), self.agenda.now + delay)
-
     def plan(self, fault: Fault, delay: float) -> None:
         self.agenda.add(FaultAction(self, fault, None), self.agenda.now + delay)
 
-    def choose(self, lane: str, name: str, options: Sequence[Any], then: Callable[[Any], object]) -> None:
-        """Open a Choice Point. Put the usual option first: the Shrinker prefers it."""
-        if not options:
-            raise ValueError(f"the Choice Point {name} has no options")
-        keys = (f"choose {lane} {name}: {str(plain(option))[:60]}" for option in options)
-        self.choices.append(
-            ChoicePoint(name, [Call(k, lane, partial(then, o)) for k, o in zip(keys, options, strict=True)])
-        )
-
-    def count(self, name: str) -> None:
-        """Something happened at least once more. The first time, it is a milestone."""
-        self.counters[name] += 1
-        if self._milestones:
-            for fault in self._milestones.pop(name, ()):
-                self.plan(fault, 0)
-
-    def record(self, lane: str, text: str, *, fault: bool = False) -> None:
-        self.ledger.append(LedgerEntry(self.agenda.now, lane, text, fault))
-        if self.trace is not None:
-            self.trace.recorded(text)
-
     def advance_to(self, time: VirtualTime) -> None:
-        if time > self._budget.virtual_time:
-            raise RunEnded(
-                RunOutcome.BUDGET_EXHAUSTED, "virtual_time", f"more than {self._budget.virtual_time:g} s"
-            )
+        if time > self._virtual_time:
+            raise RunEnded(RunOutcome.BUDGET_EXHAUSTED, "virtual_time", f"more than {self._virtual_time:g} s")
         self.agenda.advance_to(time)
+        self.on_advance(time)
 
     # Looking
-
-    @property
-    def time(self) -> VirtualTime:
-        return self.agenda.now
 
     def is_up(self, node: str) -> bool:
         return self.process(node).up
 
     def stored(self, node: str) -> Mapping[bytes, bytes]:
-        return MappingProxyType(self._storages[node].rows)
+        if node not in self.storages:
+            self.host(node)  # which says what is wrong with the name
+        return MappingProxyType(self.storages[node].rows)
 
     def delivered(self, node: str) -> Sequence[Any]:
         return tuple(self.host(node).delivered)
 
-    def cut(self, one: str, other: str) -> bool:
-        return any((one in side) != (other in side) for side in self.partitions)
-
     def process(self, name: str) -> Process:
         if name not in self.processes:
-            raise LookupError(f"the model has no Node or agent called {name}")
+            near = get_close_matches(str(name), self.processes, n=1)
+            hint = f": did you mean {near[0]}?" if near else ""
+            raise LookupError(f"the model has no Node or agent called {name}{hint}")
         return self.processes[name]
 
     def host(self, name: str) -> Host:
@@ -238,21 +240,24 @@ class SystemModel:
             raise LookupError(f"{name} is an agent, not a Node")
         return host
 
-    def storage(self, name: str) -> StableStorage:
-        if name not in self._storages:
-            self._storages[name] = StableStorage(partial(self._written, name))
-        return self._storages[name]
-
     def _add(self, name: str, process: Process) -> None:
         if name in self.processes:
             raise ValueError(f"the model already has a Node or agent called {name}")
         self.processes[name] = process
 
-    def _written(self, name: str, changes: Changes, growth: int) -> None:
-        self._stored_bytes += growth
-        if self._stored_bytes > self._budget.storage_bytes:
-            raise RunEnded(
-                RunOutcome.BUDGET_EXHAUSTED, "storage_bytes", f"more than {self._budget.storage_bytes} bytes"
-            )
-        for watcher in self.watchers:
-            watcher.stored(name, changes)
+    def _declare_planned(self, when: VirtualTime | str, fault: Fault) -> None:
+        if not isinstance(fault, Fault):
+            raise TypeError(f"a Fault Plan lists (time or milestone, Fault), and {fault!r} is no Fault")
+        if isinstance(when, str):
+            waiting = [fault]
+
+            def strike_once() -> None:
+                if waiting:
+                    self.plan(waiting.pop(), 0)
+
+            self.on_count.setdefault(when, []).append(strike_once)
+        elif self.includes(f"{fault} at {when:g}s"):
+            self.plan(fault, when - self.time)
+        else:
+            return
+        self.planned.append((when, fault))

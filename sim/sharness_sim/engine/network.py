@@ -2,18 +2,34 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from sharness_protocol.core.node import Event, LinkDown, LinkUp, Received
+from sharness_protocol.core.node import Event, LinkDown, LinkUp, Node, Received
 
 from .agenda import EnabledAction
-
-if TYPE_CHECKING:
-    from .host import Host
-    from .model import SystemModel
+from .parcel import ATOMS, Parcel
+from .world import World
 
 Message = Any
-"""A model's own payload. The engine never copies one, so it must not change once sent."""
+"""A model's own payload. It arrives as it was when it was sent, whatever its sender does with it later."""
+
+
+class Station(Protocol):
+    """A Node's place on the network."""
+
+    name: str
+    node: Node | None
+
+    def step(self, event: Event) -> None: ...
+
+
+def _pack(model: World, message: Message) -> Any:
+    try:
+        return Parcel(message)
+    except Exception as error:  # whatever the Message's own pickling raises
+        detail = f"its receiver will see later changes to it ({error})"
+        model.warn(f"a {type(message).__name__} cannot be copied", detail)
+        return message
 
 
 class Route:
@@ -21,7 +37,7 @@ class Route:
 
     __slots__ = ("key", "latency", "model", "source", "target")
 
-    def __init__(self, model: "SystemModel", source: "Host", target: "Host") -> None:
+    def __init__(self, model: World, source: Station, target: Station) -> None:
         self.model, self.source, self.target = model, source.name, target
         self.key = f"deliver {source.name}>{target.name}"
         self.latency = model.latency(source.name, target.name)
@@ -29,10 +45,11 @@ class Route:
     def send(self, message: Message) -> None:
         model = self.model
         model.last_envelope = id = model.last_envelope + 1
+        envelope = Envelope(id, self, message if type(message) in ATOMS else _pack(model, message))
         if self.latency:
-            model.agenda.add(Envelope(id, self, message), model.agenda.now + self.latency)
+            model.agenda.add(envelope, model.agenda.now + self.latency)
         else:
-            model.agenda.ready.append(Envelope(id, self, message))
+            model.agenda.ready.append(envelope)
         if model.trace is not None:
             model.trace.sent(id, self.source, self.target.name, message)
 
@@ -40,11 +57,15 @@ class Route:
 class Envelope(EnabledAction):
     """One transmission. A duplicate is another attempt to deliver the same Envelope."""
 
-    __slots__ = ("id", "message", "route")
+    __slots__ = ("id", "packed", "route")
 
-    def __init__(self, id: int, route: Route, message: Message) -> None:
-        self.id, self.route, self.message = id, route, message
+    def __init__(self, id: int, route: Route, packed: Any) -> None:
+        self.id, self.route, self.packed = id, route, packed
         self.key, self.lane = route.key, route.target.name
+
+    @property
+    def message(self) -> Message:
+        return self.packed.open() if type(self.packed) is Parcel else self.packed
 
     def run(self) -> None:
         route = self.route
@@ -59,12 +80,24 @@ class Envelope(EnabledAction):
 class Pipe(EnabledAction):
     """One direction of a Link. It is enabled while its oldest Event is due."""
 
-    __slots__ = ("_link", "_queue", "_source", "gate", "latency", "seen", "target")
+    __slots__ = (
+        "_busy_until",
+        "_link",
+        "_queue",
+        "_source",
+        "bandwidth",
+        "gate",
+        "latency",
+        "seen",
+        "target",
+    )
 
-    def __init__(self, link: "Link", source: "Host", target: "Host") -> None:
+    def __init__(self, link: "Link", source: Station, target: Station) -> None:
         self._link, self._source, self.target = link, source, target
         self.key, self.lane = f"deliver {source.name}>{target.name}", target.name
         self.latency = link.model.latency(source.name, target.name)
+        self.bandwidth = link.model.bandwidth(source.name, target.name)
+        self._busy_until = 0.0
         self.seen = 0
         """The connection that the target believes to be open."""
         self.gate: Callable[[int, Message], bool] | None = None
@@ -75,13 +108,16 @@ class Pipe(EnabledAction):
         link, model = self._link, self._link.model
         if link.open and link.reverse(self).seen == link.connection:
             model.last_envelope += 1
-            self.push(Received(self._source.name, message), model.last_envelope)
+            if type(message) is bytes:
+                self._busy_until = max(self._busy_until, model.time) + len(message) / self.bandwidth
+            packed = message if type(message) in ATOMS else _pack(model, message)
+            self.push(Received(self._source.name, packed), model.last_envelope)
             if model.trace is not None:
                 model.trace.sent(model.last_envelope, self._source.name, self.lane, message)
 
     def push(self, event: Event, id: int) -> None:
         agenda = self._link.model.agenda
-        self._queue.append((agenda.now + self.latency, id, event, True))
+        self._queue.append((max(agenda.now, self._busy_until) + self.latency, id, event, True))
         if len(self._queue) == 1:
             agenda.add(self, self._queue[0][0])
 
@@ -99,6 +135,7 @@ class Pipe(EnabledAction):
         """Lose the Messages in flight, and with `everything` the news of the connection too."""
         agenda = self._link.model.agenda
         agenda.remove(self)
+        self._busy_until = 0.0
         for _, id, event, _ in self._queue if (trace := self._link.model.trace) else ():
             if trace and type(event) is Received:
                 trace.arrived(id, False)
@@ -114,6 +151,8 @@ class Pipe(EnabledAction):
         if self._queue:
             model.agenda.add(self, self._queue[0][0])
         if isinstance(event, Received):
+            if type(event.message) is Parcel:
+                event = Received(event.link, event.message.open())
             if gated and self.gate is not None and not self.gate(id, event.message):
                 return
             if model.trace is not None:
@@ -126,7 +165,7 @@ class Pipe(EnabledAction):
 class Link:
     """A connection that reopens by itself. Each side knows it by the other's name."""
 
-    def __init__(self, model: "SystemModel", one: "Host", other: "Host", reconnect_after: float) -> None:
+    def __init__(self, model: World, one: Station, other: Station, reconnect_after: float) -> None:
         self.model, self.ends = model, (one, other)
         self.open = False
         self.connection = 0
@@ -148,7 +187,7 @@ class Link:
             delay = self._reconnect_after if self.connection else 0
             self.model.schedule(f"connect {one}-{other}", one, delay, self._connect)
 
-    def close(self, *, by: "Host | None" = None) -> None:
+    def close(self, *, by: Station | None = None) -> None:
         """What `by` has already sent still arrives. Everything else in flight is lost."""
         for pipe in self.pipes:
             if pipe.target.node is None:

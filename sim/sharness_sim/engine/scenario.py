@@ -1,15 +1,14 @@
 """What is declared before a run."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from sharness_protocol.core import limits
 
-if TYPE_CHECKING:
-    from .model import SystemModel
+from .model import SystemModel
 
 _HARD_LIMITS = {
     "actions": 20_000_000,
@@ -45,7 +44,7 @@ class Scenario(Struct, frozen=True):
     """
 
     name: str
-    setup: Callable[["SystemModel"], object]
+    setup: Callable[[SystemModel], object]
     description: str = ""
     version: int = 1
     budget: ResourceBudget = ResourceBudget()

@@ -75,6 +75,8 @@ def plain(value: object, depth: int = 0) -> Any:
         ),
         (),
     )
+    if isinstance(value, n.Choose) and value.weights is None:
+        names = ("name", "options")  # as in the digests of artifacts from before there were weights
     return {**{name: plain(getattr(value, name), depth + 1) for name in names}, "type": type(value).__name__}
 
 
@@ -86,6 +88,8 @@ class Trace(Watcher):
         self.boot = Step(-1, 0.0, "boot", "", False)
         self.steps: list[Step] = []
         self.transmissions: dict[int, Transmission] = {}
+        self.origins: dict[int, str] = {}
+        """By Step: the place in the user's code that it came from. It is no part of the digest."""
         self._describe = describe
         self._step = self.boot
 
@@ -102,6 +106,10 @@ class Trace(Watcher):
 
     def stepped(self, node: str, event: n.Event, effects: Sequence[n.Effect]) -> None:
         self._step.handled.append(Handling(node, plain(event), [plain(effect) for effect in effects]))
+
+    def came_from(self, origin: str) -> None:
+        if origin:
+            self.origins.setdefault(self._step.index, origin)
 
     def recorded(self, entry: str) -> None:
         self._step.entries.append(entry)

@@ -5,7 +5,7 @@ from random import Random
 from typing import NamedTuple
 
 from ..engine.choosers import diverged
-from ..engine.run import Menu
+from ..engine.run import WHILE_IDLE, Menu
 from .artifact import ReplayArtifact
 
 _LOOKAHEAD = 1024
@@ -54,13 +54,32 @@ class Follower:
     def choose(self, menu: Menu) -> int:
         if menu.step == self._longest:
             raise diverged(menu.step, "the run is already too long")
-        if menu.step == 0:
+        if not self._fault_keys:
             self._fault_keys = {fault.key for _, faults in menu.model.policies for fault in faults}
         index = self._pick(menu)
         self.times.append(menu.model.time)
         if index >= len(menu.actions):
             self.faults.append(menu.step)
         return index
+
+    def interrupt(self, menu: Menu) -> int | None:
+        """Strike this wait, if the first cue that is not already past says so."""
+        cues, now = self._cues, menu.model.time
+        assert menu.idle_until is not None
+        for place in range(len(cues) - 1, max(len(cues) - _LOOKAHEAD, 0) - 1, -1):
+            key, time, forced = cues[place]
+            if forced is not None or (self._timed and time > menu.idle_until):
+                break
+            if key.endswith(WHILE_IDLE) and key in (offered := menu.keys()):
+                del cues[place:]
+                index = offered.index(key)
+                self.followed += 1
+                self.times.append(menu.idle_moment(menu.faults()[index]))
+                self.faults.append(menu.step)
+                return index
+            if not self._timed or time > now + _INSTANT:
+                break
+        return None
 
     def _pick(self, menu: Menu) -> int:
         cues, random = self._cues, self._random
@@ -81,6 +100,10 @@ class Follower:
                 return 0
             if menu.at_choice_point and not key.startswith("choose "):
                 return 0  # an answer comes straight after its question
+            if key.endswith(WHILE_IDLE):
+                if time > now - _INSTANT:
+                    return 0  # it waits for everything else to finish
+                key = key.removesuffix(WHILE_IDLE)
             fault = _stem(key) in self._fault_keys
             if self._timed and time < now - _INSTANT and not fault:
                 if place == len(cues) - 1:
