@@ -3,6 +3,10 @@ import pytest
 pytest.register_assert_rewrite("disk_contract", "peers", "registry_contract", "router_contract", "real")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--rewrite-transcripts", action="store_true", help="record transcripts' outputs anew")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _never_the_users_own_state(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
