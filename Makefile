@@ -1,7 +1,7 @@
 # Each target makes a virtual environment of its own, so all that it needs is Python 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: bench booking-artifact demo samples test test-integration test-lowest lint clean
+.PHONY: bench booking-artifact demo mixed-sim samples test test-integration test-lowest lint clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/sharness demo
@@ -40,6 +40,10 @@ samples: .venv-test/installed
 # .ci/run installs; and root, for the tests in network namespaces.
 test-integration: .venv-integration/installed .node/installed
 	.venv-integration/bin/pytest tests/integration $(ARGS)
+
+# The commands of sharness-sim, on campaigns in which some Nodes run the released code. See CONTRIBUTING.md.
+mixed-sim: .venv-test/installed
+	PYTHONPATH=tests .venv-test/bin/python -m integration.mixed_scenarios $(or $(ARGS),list)
 
 # This one wants a quiet Linux machine, and Debian's nats-server. See docs/performance.md.
 bench: .venv-bench/installed
