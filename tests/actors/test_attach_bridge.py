@@ -5,7 +5,7 @@ import trio
 
 from sharness.attach.mcp_stdio import _Bridge
 from sharness.client.tool_calls import ToolError, Unanswered
-from sharness.tools.toolkit import TOOLS
+from sharness.tools.table import TOOLS
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 

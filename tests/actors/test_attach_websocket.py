@@ -155,11 +155,13 @@ async def test_rotating_a_token_ends_its_connections(tmp_path, monkeypatch):
 
 
 async def test_connections_are_limited_and_silent_ones_are_dropped(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "ATTACH_CONNECTIONS", 1)
+        async with agents(tmp_path, "alice") as (alice,), alice.raw():
+            extra = await trio.open_tcp_stream("127.0.0.1", alice.port)
+            async with extra:
+                assert b" 503 " in await extra.receive_some()
     async with agents(tmp_path, "alice") as (alice,):
-        monkeypatch.setattr(limits, "ATTACH_CONNECTIONS", 1)
-        async with alice.raw(), await trio.open_tcp_stream("127.0.0.1", alice.port) as extra:
-            assert b" 503 " in await extra.receive_some()
-        monkeypatch.setattr(limits, "ATTACH_CONNECTIONS", 10)
         monkeypatch.setattr(limits, "HANDSHAKE_TIMEOUT", 0.1)
         for start in b"", b"GET /ws HT", b"POST /mcp HT":
             async with await trio.open_tcp_stream("127.0.0.1", alice.port) as silent:

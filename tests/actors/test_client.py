@@ -205,7 +205,7 @@ def test_a_delivery_of_a_new_kind():
 
 @pytest.mark.parametrize(
     ("module", "heavy"),
-    [("client.owner", "trio mcp websockets nacl"), ("attach.server", "mcp hypercorn pydantic")],
+    [("client.tool_calls", "trio mcp websockets nacl"), ("attach.server", "mcp hypercorn pydantic")],
 )
 def test_imports_stay_light(module, heavy):
     program = f"import sys, sharness.{module}; print(*sys.modules)"

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 import pytest
 
 from real import PATIENCE, ok, texts, up
-from sharness.tools.message_tools import TOOLS
+from sharness.tools.table import TOOLS
 
 OLD, NEW = "2025-11-25", "2026-07-28"
-RUNTIME = {name for name, tool in TOOLS.items() if not tool.owner}
+RUNTIME = {name for name, tool in TOOLS.items() if tool.role == "runtime"}
 TRANSPORTS = {"http": (), "stdio": ("--host", "cursor")}
 
 

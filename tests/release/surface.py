@@ -152,7 +152,7 @@ def _arguments(name, schema):
 
 def surface():
     from sharness.attach.ws_server import _PARAMS
-    from sharness.tools.message_tools import TOOLS
+    from sharness.tools.table import TOOLS
 
     entries = dict(_python())
     for program, entry_point in {
@@ -163,7 +163,7 @@ def surface():
         entries.update(_command(program, _app_of(entry_point)))
     entries.update((f"scenario {s.name}", []) for s in import_module("sharness_sim.scenarios").SCENARIOS)
     for name, tool in TOOLS.items():
-        entries.update(_arguments(f"{'owner' if tool.owner else 'runtime'} tool {name}", tool.schema))
+        entries.update(_arguments(f"{tool.role} tool {name}", tool.schema))
     for method, kind in _PARAMS.items():
         entries[f"websocket {method}"] = ["*", *_parameters(kind)]
     return entries

@@ -13,7 +13,8 @@ import trio
 from mcp import Client, StdioServerParameters
 
 from real import BIN, PATIENCE, ok, refusal, run, texts, up
-from sharness.tools.message_tools import ADVICE, TOOLS
+from sharness.tools.guidance import ADVICE
+from sharness.tools.table import TOOLS
 
 AWKWARD = 'Zoë\'s "state" $HOME `id` \\ 🙂'
 
@@ -108,7 +109,7 @@ async def test_the_bridge_starts_first_and_outlives_its_endpoint(tmp_path):
         ):
             assert alice.protocol_version == "2026-07-28" and "agent:alice" in alice.instructions
             offered = {tool.name for tool in (await alice.list_tools()).tools}
-            assert offered == {name for name, tool in TOOLS.items() if not tool.owner}
+            assert offered == {name for name, tool in TOOLS.items() if tool.role == "runtime"}
             early = (
                 await alice.call_tool("send_message", {"to": "agent:bob", "text": "early"})
             ).structured_content
@@ -137,7 +138,7 @@ def test_the_skill_names_every_runtime_tool_and_only_real_reasons():
     skill = ok(run("skill"))
     assert skill.startswith("---\nname: sharness\ndescription: ")
     quoted = set(re.findall("`([a-z_]+)`", skill))
-    assert quoted & TOOLS.keys() == {name for name, tool in TOOLS.items() if not tool.owner}
+    assert quoted & TOOLS.keys() == {name for name, tool in TOOLS.items() if tool.role == "runtime"}
     assert set(re.findall("`([a-z_]+)`", skill.partition("## Errors")[2])) - ADVICE.keys() == {
         "advice",
         "reason",

@@ -1,1 +1,1 @@
-"""Where agents attach: `/ws` and `/mcp`, on one loopback port."""
+"""Where agents attach: `/ws`, `/mcp` and `/tools`, on one loopback port."""

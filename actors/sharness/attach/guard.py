@@ -1,4 +1,4 @@
-"""Who gets in, and for how long. Both paths use these same checks."""
+"""Who gets in, and for how long. Every route uses these same checks."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -8,7 +8,8 @@ import trio
 
 from sharness_protocol.core import limits
 
-from .tokens import Role, Tokens
+from ..tools.toolkit import Role
+from .tokens import Tokens
 
 # Any port will do, so that a tunnel works. DNS rebinding needs a foreign name.
 _LOOPBACK = r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?"
@@ -24,7 +25,9 @@ class Refusal(Exception):
 
 
 def not_found() -> Refusal:
-    return Refusal(HTTPStatus.NOT_FOUND, "This endpoint serves a websocket at /ws and MCP at /mcp.")
+    return Refusal(
+        HTTPStatus.NOT_FOUND, "This endpoint serves a websocket at /ws, MCP at /mcp, and /tools/NAME."
+    )
 
 
 class Pass:

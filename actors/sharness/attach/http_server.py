@@ -1,50 +1,46 @@
-"""`/mcp`'s HTTP: the guards, in front of an MCP server that is loaded when it is first needed.
+"""The attach port's HTTP: the guards, in front of two ways to call a tool.
 
-The SDK costs a second and 50 MiB to import, which an endpoint with a websocket agent never pays.
+`/tools/NAME` is a plain POST. `/mcp` is loaded when it is first needed: its SDK costs a second and
+50 MiB to import, which an endpoint with a websocket agent never pays.
 """
 
-import logging
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
 
 import trio
 
 from sharness_protocol.core import limits
 
-from ..tools.toolkit import Context
+from ..serving.connections import ClientStream
+from ..serving.http import App, Asgi, Receive, Send, respond, serve_http
+from ..tools.toolkit import Context, Role
 from .guard import Pass, Refusal, admit, not_found
-from .stream import ClientStream
-from .tokens import Role, Tokens
+from .tokens import Tokens
+from .tool_route import PREFIX, serve_tool
 
 
 class HttpServer:
     def __init__(self, context: Context, tokens: Callable[[], Tokens], nursery: trio.Nursery) -> None:
         self._context, self._tokens, self._nursery = context, tokens, nursery
-        self._apps: dict[Role, Any] = {}
+        self._apps: dict[Role, App] = {}
         self._loading = trio.Lock()
 
     async def serve(self, stream: ClientStream) -> None:
-        from hypercorn.app_wrappers import ASGIWrapper
-        from hypercorn.config import Config
-        from hypercorn.trio.tcp_server import TCPServer
-        from hypercorn.trio.worker_context import WorkerContext
-
-        config = Config()
-        config.errorlog = logging.getLogger("sharness.http")
-        config.include_server_header = False
-        config.keep_alive_timeout = limits.ATTACH_IDLE_TIMEOUT
         with trio.CancelScope(relative_deadline=limits.HANDSHAKE_TIMEOUT) as connection:
 
-            async def app(scope: Any, receive: Any, send: Any) -> None:
+            async def app(scope: Asgi, receive: Receive, send: Send) -> None:
                 try:
                     admitted = self._admit(scope)
                 except Refusal as refusal:
-                    return await _refuse(refusal, scope, send)
+                    body = refusal.text.encode()
+                    return await respond(scope, send, refusal.status, "text/plain", body, **refusal.headers)
                 connection.deadline = float("inf")  # only a client with a token may stay
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(hang_up_once_revoked, admitted)
-                    await (await self._app(admitted.role))(scope, receive, send)
+                    if scope["path"].startswith(PREFIX):
+                        await serve_tool(self._context, admitted.role, scope, receive, send)
+                    else:
+                        await (await self._mcp(admitted.role))(scope, receive, send)
                     nursery.cancel_scope.cancel()
 
             async def hang_up_once_revoked(admitted: Pass) -> None:
@@ -52,16 +48,18 @@ class HttpServer:
                 stream.socket.close()
                 connection.cancel()
 
-            await TCPServer(ASGIWrapper(app), config, WorkerContext(None), {}, stream)  # type: ignore[arg-type]
+            await serve_http(stream, app)
 
-    def _admit(self, scope: Any) -> Pass:
+    def _admit(self, scope: Asgi) -> Pass:
         # Hosts probe for OAuth metadata, and take anything but a 404 for an invitation to log in.
-        if scope["type"] != "http" or scope["path"] not in ("/mcp", "/mcp/"):
+        if scope["type"] != "http" or not (
+            scope["path"] in ("/mcp", "/mcp/") or scope["path"].startswith(PREFIX)
+        ):
             raise not_found()
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
         return admit(self._tokens, headers)
 
-    async def _app(self, role: Role) -> Any:
+    async def _mcp(self, role: Role) -> App:
         async with self._loading:
             if role not in self._apps:
                 # In a thread, so that posts are still certified meanwhile.
@@ -70,12 +68,3 @@ class HttpServer:
                 )
                 self._apps[role] = await self._nursery.start(mcp.run_mcp, self._context, role)
         return self._apps[role]
-
-
-async def _refuse(refusal: Refusal, scope: Any, send: Any) -> None:
-    kind = "http" if scope["type"] == "http" else "websocket.http"
-    body = refusal.text.encode()
-    fields = {"Content-Type": "text/plain", "Content-Length": str(len(body)), **refusal.headers}
-    headers = [(name.lower().encode(), value.encode()) for name, value in fields.items()]
-    await send({"type": f"{kind}.response.start", "status": refusal.status.value, "headers": headers})
-    await send({"type": f"{kind}.response.body", "body": body})

@@ -22,7 +22,8 @@ from sharness_protocol.core.failures import Failure
 from ..client.tool_calls import ToolError, Unanswered, call_tool
 from ..errors import ClusterError
 from ..state.manifest import Agent
-from ..tools.toolkit import TOOLS, Result, Tool
+from ..tools.table import TOOLS, AnyTool
+from ..tools.toolkit import JsonObject
 from .mcp_server import INBOX, build_server
 
 
@@ -38,13 +39,13 @@ class _Bridge:
     def __init__(self, find: Callable[[], Agent]) -> None:
         self._find = find
 
-    async def call(self, tool: Tool, arguments: dict[str, Any]) -> Result:
+    async def call(self, tool: AnyTool, arguments: JsonObject) -> JsonObject:
         parsed = tool.parse(arguments)
         key = {"key": parsed["key"] or os.urandom(16).hex()} if "key" in parsed else {}
         started, give_up_at, taken = trio.current_time(), float("inf"), False
         with trio.move_on_after(limits.TOOL_DEADLINE):
             while trio.current_time() < give_up_at:
-                again: dict[str, Any] = dict(key)
+                again: JsonObject = dict(key)
                 if "wait_seconds" in parsed:
                     wait = min(parsed["wait_seconds"], limits.TOOL_WAIT)
                     again["wait_seconds"] = max(0, started + wait - trio.current_time())
@@ -70,7 +71,7 @@ class _Bridge:
                 raise Failure("unavailable", "your endpoint is down: your owner starts it with `sharness up`")
         raise Failure("interrupted", "the endpoint did not answer, and may have taken the call", **key)
 
-    def _once(self, tool: str, arguments: dict[str, Any]) -> Result:
+    def _once(self, tool: str, arguments: JsonObject) -> JsonObject:
         agent = self._find()
         return call_tool(agent.mcp_url, agent.runtime_token, tool, arguments)
 
@@ -87,7 +88,7 @@ class _Bridge:
 
     async def _watch(self, bus: InMemorySubscriptionBus) -> None:
         """Polling from a cursor, unlike a subscription of our own, misses nothing across a restart."""
-        arguments: dict[str, Any] = {"wait_seconds": limits.TOOL_WAIT, "limit": limits.INBOX_PAGE}
+        arguments: JsonObject = {"wait_seconds": limits.TOOL_WAIT, "limit": limits.INBOX_PAGE}
         while True:
             await trio.sleep(limits.BRIDGE_RETRY_DELAY)
             with suppress(Failure):

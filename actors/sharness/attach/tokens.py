@@ -2,9 +2,8 @@
 
 import hmac
 from dataclasses import dataclass, field
-from typing import Literal
 
-Role = Literal["runtime", "owner"]
+from ..tools.toolkit import Role
 
 
 @dataclass(frozen=True)

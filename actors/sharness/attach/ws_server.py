@@ -24,8 +24,8 @@ from sharness_protocol.endpoint.api import Acknowledge, InboxPage, ReadInbox, Se
 
 from ..client.framing import Closed, FramedSocket
 from ..runtime.actor import Actor
+from ..serving.connections import ClientStream
 from .guard import Pass, Refusal, admit, not_found
-from .stream import ClientStream
 from .tokens import Tokens
 
 _PARSE_ERROR, _INVALID_REQUEST, _NO_SUCH_METHOD, _INVALID_PARAMS = -32700, -32600, -32601, -32602

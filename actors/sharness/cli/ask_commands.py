@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from cyclopts import Parameter
@@ -13,21 +13,22 @@ from sharness_protocol.core import limits
 from ..client import EndpointError
 from ..client.asking import failed, overdue
 from ..errors import ClusterError
-from ..state.manifest import Agent
-from . import options
-from .options import As, Dir, Json, find_agent
+from ..tools.ask_tools import answer_request, ask_group, decline_request
+from ..tools.message_tools import acknowledge, read_inbox
+from ..tools.toolkit import ABSENT, JsonObject
+from .options import NO_OPTIONS, Address, Owner
 from .output import print_json, print_table
 
 Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
+OperationId = Annotated[str, Parameter(help="As `sharness inbox` shows it.")]
 To = Annotated[str | None, Parameter(help="The request's address. Needed only once it is acknowledged.")]
 
 
 def ask(
-    address: str,
+    address: Address,
     text: Text,
     /,
     *,
-    as_: As = None,
     kind: str | None = None,
     deadline: float = limits.ASK_DEADLINE,
     schema: str | None = None,
@@ -36,15 +37,12 @@ def ask(
     include_self: bool = False,
     key: str | None = None,
     no_wait: bool = False,
-    dir: Dir = None,
-    json: Json = False,
+    owner: Owner = NO_OPTIONS,
 ) -> None:
     """Ask several agents one question, and print the result.
 
     Parameters
     ----------
-    address
-        agent:bob, or group:bob,carol
     text
         The question.
     kind
@@ -64,56 +62,55 @@ def ask(
     no_wait
         Print the operation's id, and leave its result to the inbox.
     """
-    _, agent = find_agent(dir, as_)
     give_up_at = time.monotonic() + deadline + limits.ASK_GRACE
-    asked = {"kind": kind, "deadline_seconds": deadline, "reduce": reduce, "schema": _schema(schema)}
-    flags = {"sealed": sealed, "include_self": include_self}
+    form = kind or "", deadline, _schema(schema), reduce or ""
     try:
-        id = options.ask(agent, "ask_group", to=address, text=text, key=key, **asked, **flags)["operation_id"]
+        sent = owner.call(ask_group, address, text, *form, sealed, include_self, key or "")
+        id = sent.operation_id or sent.post_id
     except EndpointError as error:
         if error.reason != "pending":
             raise
         id = error.details["operation_id"]
     if no_wait:
-        return print_json({"operation_id": id}) if json else print(f"Started operation {id}")
-    result = _await_ending(agent, id, give_up_at)
+        return owner.report({"operation_id": id}, f"Started operation {id}")
+    result = _await_ending(owner, id, give_up_at)
     if result["kind"] == "result":
-        print_json(result) if json else _print_result(result)
-    options.ask(agent, "acknowledge", delivery_ids=[result["delivery_id"]])
+        print_json(result) if owner.json else _print_result(result)
+    owner.call(acknowledge, [result["delivery_id"]])
     if result["kind"] == "failure":
         raise failed(result)
 
 
-def _schema(typed: str | None) -> str | None:
-    if typed is None or typed.lstrip().startswith("{"):
-        return typed
+def _schema(typed: str | None) -> JsonObject:
     try:
-        with Path(typed).expanduser().open(encoding="utf-8-sig") as file:
-            return file.read(limits.CONTENT_BYTES)
-    except (OSError, UnicodeDecodeError) as error:
+        if typed is not None and not typed.lstrip().startswith("{"):
+            with Path(typed).expanduser().open(encoding="utf-8-sig") as file:
+                typed = file.read(limits.CONTENT_BYTES)
+        return ABSENT if typed is None else msgspec.json.decode(typed, type=JsonObject)
+    except (OSError, ValueError, RecursionError) as error:
         raise ClusterError(f"--schema takes a JSON object or a UTF-8 file that holds one: {error}") from None
 
 
-def _await_ending(agent: Agent, id: str, give_up_at: float) -> dict[str, Any]:
+def _await_ending(owner: Owner, id: str, give_up_at: float) -> JsonObject:
     """Reads without subscribing, so a running agent is not displaced."""
-    after = None
+    after = ""
     while (left := give_up_at - time.monotonic()) > 0:
         try:
-            page = options.ask(agent, "read_inbox", after=after, wait_seconds=left, limit=limits.INBOX_PAGE)
+            page = owner.call(read_inbox, after=after, wait_seconds=left, limit=limits.INBOX_PAGE)
         except EndpointError as error:
             if error.reason not in ("unavailable", "interrupted"):
                 raise
             time.sleep(limits.CLIENT_CHECK_INTERVAL)
             continue
-        for delivery in page["deliveries"]:
+        for delivery in page.deliveries:
             if delivery.get("operation_id") == id and delivery["kind"] != "request":
-                return dict(delivery)
-        after = page["cursor"]
+                return delivery
+        after = page.cursor or after
     raise overdue(id)
 
 
-def _print_result(result: dict[str, Any]) -> None:
-    def shown(outcome: dict[str, Any]) -> str:
+def _print_result(result: JsonObject) -> None:
+    def shown(outcome: JsonObject) -> str:
         return (
             msgspec.json.encode(outcome["value"]).decode()
             if "value" in outcome
@@ -126,15 +123,11 @@ def _print_result(result: dict[str, Any]) -> None:
     print_table(("Agent", "Status", "Answer"), rows)
 
 
-def answer(
-    operation_id: str, value: Text, /, *, as_: As = None, to: To = None, dir: Dir = None, json: Json = False
-) -> None:
+def answer(operation_id: OperationId, value: Text, /, *, to: To = None, owner: Owner = NO_OPTIONS) -> None:
     """Answer a request.
 
     Parameters
     ----------
-    operation_id
-        As `sharness inbox` shows it.
     value
         A JSON value. Anything else is sent as a string.
     """
@@ -144,23 +137,17 @@ def answer(
     with suppress(ValueError, RecursionError):
         if not isinstance(parsed := msgspec.json.decode(value), str):
             meant = value if parsed is None else parsed
-    _, agent = find_agent(dir, as_)
-    sent = options.ask(agent, "answer_request", operation_id=operation_id, value=meant, to=to)
-    print_json(sent) if json else print(f"Answered in {sent['address']}")
+    sent = owner.call(answer_request, operation_id, meant, to or "")
+    owner.report(sent, f"Answered in {sent.address}")
 
 
-def decline(
-    operation_id: str, reason: Text, /, *, as_: As = None, to: To = None, dir: Dir = None, json: Json = False
-) -> None:
+def decline(operation_id: OperationId, reason: Text, /, *, to: To = None, owner: Owner = NO_OPTIONS) -> None:
     """Say that there will be no answer to a request.
 
     Parameters
     ----------
-    operation_id
-        As `sharness inbox` shows it.
     reason
         Why not. It appears in the result.
     """
-    _, agent = find_agent(dir, as_)
-    sent = options.ask(agent, "decline_request", operation_id=operation_id, reason=reason, to=to)
-    print_json(sent) if json else print(f"Declined in {sent['address']}")
+    sent = owner.call(decline_request, operation_id, reason, to or "")
+    owner.report(sent, f"Declined in {sent.address}")

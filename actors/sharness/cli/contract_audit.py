@@ -1,22 +1,19 @@
 """The part of `sharness verify` that checks a history against its contracts."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from sharness_protocol.core.failures import Failure
+from sharness_protocol.institutions.proofs import HistoryReport, Report
+from sharness_protocol.norms.audit import audit
 
+from ..contracts import load_contract
 from ..terminal import printable
 
-if TYPE_CHECKING:
-    from sharness_protocol.institutions.proofs import Report
 
-
-def audit_fields(report: "Report") -> dict[str, Any]:
+def audit_fields(report: Report) -> dict[str, Any]:
     """`contracts` and `breaches`. Nothing for a part of a history, since any post may change the state."""
-    from sharness_protocol.institutions.proofs import HistoryReport
-    from sharness_protocol.norms.audit import audit
-
     if not (isinstance(report, HistoryReport) and report.complete):
         return {}
     found = audit(report.members.names, (proven.post for proven in report.posts))
@@ -38,8 +35,6 @@ def print_audit(summary: dict[str, Any]) -> None:
 
 def audit_failure(summary: dict[str, Any], required: str | None) -> Failure | None:
     """Why the history fails, if it does. `required` is a contract that must have been in force."""
-    from ..contracts import load_contract
-
     if breaches := summary.get("breaches"):
         first = breaches[0]["post_id"]
         return Failure("breach", f"the signatures are good, but post {first} broke the contract in force")

@@ -6,16 +6,21 @@ from typing import Annotated, Any, Literal
 import msgspec
 from cyclopts import App, Parameter
 
+from sharness_protocol.norms import contract_check
+from sharness_protocol.norms.contract_drawing import draw_dot, draw_mermaid, draw_text
+from sharness_protocol.norms.contracts import Contract
+
+from ..contracts import contract_text, load_contract, read_contract
 from ..errors import ClusterError
 from ..terminal import printable
-from .options import As, Dir, Json, ask, find_agent
+from ..tools import contract_tools as tools
+from .options import NO_OPTIONS, Address, Json, Owner
 from .output import print_json
 
 contract = App(name="contract", help="Check, propose, accept and end contracts.")
 
 Source = Annotated[str, Parameter(help="A TOML file, or negotiation, round-robin or sealed-auction.")]
-Address = Annotated[str, Parameter(help="agent:bob, or group:bob,carol")]
-_ID = Parameter(help="As `sharness contract list` shows it.")
+Id = Annotated[str, Parameter(help="As `sharness contract list` shows it.", show_default=False)]
 
 
 @contract.command(sort_key=0)
@@ -27,17 +32,11 @@ def check(source: Source, /, *, draw: Literal["text", "mermaid", "dot"] = "text"
     draw
         With mermaid or dot, only the drawing goes to standard output.
     """
-    from sharness_protocol.norms import contract_check
-    from sharness_protocol.norms.contract_drawing import draw_dot, draw_mermaid, draw_text
-
-    from ..contracts import load_contract
-
     terms = load_contract(source)
     findings = contract_check.check(terms)
     drawing = {"text": draw_text, "mermaid": draw_mermaid, "dot": draw_dot}[draw](terms)
     if json:
-        found = msgspec.to_builtins(findings)
-        print_json({"name": terms.name, "hash": terms.hash(), "findings": found, "drawing": drawing})
+        print_json({"name": terms.name, "hash": terms.hash(), "findings": findings, "drawing": drawing})
     else:
         print(drawing)
         lines = [f"{finding.kind}: {finding.message}" for finding in findings] or ["No problems found."]
@@ -49,21 +48,12 @@ def check(source: Source, /, *, draw: Literal["text", "mermaid", "dot"] = "text"
 @contract.command(sort_key=1)
 def show(source: Source, /) -> None:
     """Print a contract's TOML, to start one of your own from."""
-    from ..contracts import contract_text
-
     print(*map(printable, contract_text(source).splitlines()), sep="\n")
 
 
 @contract.command(sort_key=2)
 def propose(
-    address: Address,
-    source: Source,
-    /,
-    *,
-    cast: list[str] | None = None,
-    as_: As = None,
-    dir: Dir = None,
-    json: Json = False,
+    address: Address, source: Source, /, *, cast: list[str] | None = None, owner: Owner = NO_OPTIONS
 ) -> None:
     """Propose a contract in a conversation, which also accepts it for this agent.
 
@@ -72,8 +62,6 @@ def propose(
     cast
         ROLE=NAME,NAME, once for each role. The last role may be left to the remaining members.
     """
-    from ..contracts import contract_text, read_contract
-
     roles = list(read_contract(text := contract_text(source), source).roles)  # an error names the file
     if not cast and len(roles) > 1:
         raise ClusterError(f"say who plays the roles {', '.join(roles)}, as in --cast {roles[0]}=NAME")
@@ -83,36 +71,32 @@ def propose(
         if not equals:
             raise ClusterError(f"--cast {typed} names no role: write it as in --cast seller=alice")
         players.setdefault(role.strip().lower(), []).extend(names.split(","))
-    sent = ask(find_agent(dir, as_)[1], "propose_contract", address=address, contract=text, cast=players)
-    if json:
+    sent = owner.call(tools.propose_contract, address, text, players)
+    if owner.json:
         return print_json(sent)
-    print(f"Proposed {sent['contract_id']} in {sent['address']}")
-    _print_details(sent)
+    print(f"Proposed {sent.contract_id} in {sent.address}")
+    _print_details(msgspec.to_builtins(sent))
 
 
 @contract.command(name="list", sort_key=3)
-def list_(address: Address, /, *, as_: As = None, dir: Dir = None, json: Json = False) -> None:
+def list_(address: Address, /, *, owner: Owner = NO_OPTIONS) -> None:
     """Show the contract in force in a conversation, and those proposed."""
-    found = ask(find_agent(dir, as_)[1], "list_contracts", address=address)
-    run, proposed = found["in_force"], found["proposed"]
-    if json:
-        return print_json({"in_force": run, "proposed": proposed})
-    if run:
+    found = owner.call(tools.list_contracts, address)
+    if owner.json:
+        return print_json(found)
+    if run := found.in_force:
         turn = ", ".join(run["turn"]) or "nobody"
         print(f"In force: {run['name']} {run['contract_id']}\n  state: {run['state']}\n  turn: {turn}")
         _print_details(run)
-    for offer in proposed:
+    for offer in found.proposed:
         print(f"Proposed by {offer['proposer']}: {offer['name']} {offer['contract_id']}")
         print(f"  accepted by: {', '.join(offer['accepted'])}")
         _print_details(offer)
-    if not run and not proposed:
+    if not run and not found.proposed:
         print("No contract is in force or proposed.")
 
 
 def _print_details(entry: dict[str, Any]) -> None:
-    from sharness_protocol.norms.contract_drawing import draw_text
-    from sharness_protocol.norms.contracts import Contract
-
     lines = [f"cast: {role} = {', '.join(names)}" for role, names in entry["cast"].items()]
     lines += [f"hash: {entry['hash']}", *(f"warning: {warning}" for warning in entry.get("warnings", ()))]
     if "contract" in entry:
@@ -123,33 +107,22 @@ def _print_details(entry: dict[str, Any]) -> None:
     print(*(f"  {printable(line)}" for line in lines), sep="\n")
 
 
-def _decide(verb: str, done: str, address: str, id: str | None, as_: As, dir: Dir, json: bool) -> None:
-    sent = ask(find_agent(dir, as_)[1], f"{verb}_contract", address=address, contract_id=id)
-    print_json(sent) if json else print(f"{done} in {sent['address']}")
-
-
 @contract.command(sort_key=4)
-def accept(
-    address: Address, id: Annotated[str, _ID], /, *, as_: As = None, dir: Dir = None, json: Json = False
-) -> None:
+def accept(address: Address, id: Id, /, *, owner: Owner = NO_OPTIONS) -> None:
     """Accept a proposed contract. It comes into force when every member has."""
-    _decide("accept", "Accepted the contract", address, id, as_, dir, json)
-
-
-OptionalId = Annotated[str | None, _ID]
+    sent = owner.call(tools.accept_contract, address, id)
+    owner.report(sent, f"Accepted the contract in {sent.address}")
 
 
 @contract.command(sort_key=5)
-def reject(
-    address: Address, id: OptionalId = None, /, *, as_: As = None, dir: Dir = None, json: Json = False
-) -> None:
+def reject(address: Address, id: Id = "", /, *, owner: Owner = NO_OPTIONS) -> None:
     """Reject a proposed contract, or withdraw your own."""
-    _decide("reject", "Rejected the contract", address, id, as_, dir, json)
+    sent = owner.call(tools.reject_contract, address, id)
+    owner.report(sent, f"Rejected the contract in {sent.address}")
 
 
 @contract.command(sort_key=6)
-def end(
-    address: Address, id: OptionalId = None, /, *, as_: As = None, dir: Dir = None, json: Json = False
-) -> None:
+def end(address: Address, id: Id = "", /, *, owner: Owner = NO_OPTIONS) -> None:
     """Move to end the contract in force. A silent member cannot prevent it."""
-    _decide("end", "Moved to end the contract", address, id, as_, dir, json)
+    sent = owner.call(tools.end_contract, address, id)
+    owner.report(sent, f"Moved to end the contract in {sent.address}")

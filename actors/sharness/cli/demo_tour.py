@@ -16,13 +16,13 @@ from rich.console import Console
 from rich.text import Text
 
 from ..client import HarnessEndpoint
+from ..client.tool_calls import call_over_mcp
 from ..cluster.local import Cluster, launch_cluster
 from ..cluster.processes import spawn
 from ..errors import ClusterError
 from ..state.folders import StateFolder
 from ..state.manifest import Health
 from ..terminal import printable
-from .options import ask
 
 _COLOURS = {"alice": "cyan", "bob": "green", "carol": "magenta", "dave": "yellow"}
 _ON_WEBSOCKET = ("alice", "carol")
@@ -141,7 +141,8 @@ class _Tour:
         )
 
     async def _tool(self, name: str, tool: str, **arguments: object) -> dict[str, Any]:
-        call = partial(ask, self._cluster.agents[name], tool, **arguments)
+        agent = self._cluster.agents[name]
+        call = partial(call_over_mcp, agent.mcp_url, agent.owner_token, tool, arguments)
         return await trio.to_thread.run_sync(call, abandon_on_cancel=True)
 
     def _way(self, name: str) -> str:

@@ -1,7 +1,7 @@
 """The owner's commands for the firewall: held posts, the decision log, and trying a policy."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
@@ -11,10 +11,11 @@ from sharness_protocol.firewall.credentials import parse_agent
 from ..errors import ClusterError
 from ..state.folders import StateFolder
 from ..state.manifest import choose_agent
-from .options import As, Dir, Json, all_pages, ask, find_agent
+from ..tools import firewall_tools as tools
+from .options import NO_OPTIONS, Dir, Json, Owner
 from .output import print_json, print_post, print_table
 
-Address = Annotated[str | None, Parameter(help="Every held post of this conversation.")]
+Address = Annotated[str, Parameter(help="Every held post of this conversation.", show_default=False)]
 All = Annotated[bool, Parameter(help="Every held post.")]
 
 held = App(name="held", help="List, release or drop the posts that the firewall kept from an agent.")
@@ -23,37 +24,34 @@ policy = App(name="policy", help="Try a firewall policy on a sample post.")
 
 @held.default
 @held.command(name="list")
-def list_held(*, as_: As = None, dir: Dir = None, json: Json = False) -> None:
+def list_held(*, owner: Owner = NO_OPTIONS) -> None:
     """List held posts, oldest first, each with its id and the rule that fired."""
-    name, agent = find_agent(dir, as_)
-    posts = list(all_pages(agent, "list_held", "held"))
-    if json:
+    posts = [post for page in owner.pages(tools.list_held) for post in page.held]
+    if owner.json:
         return print_json({"held": posts})
     for post in posts:
-        delivery = post["delivery"]
+        delivery = post.delivery
         where = None if delivery["address"] == delivery["sender"] else f"in {delivery['address']}"
-        print_post((post["held_id"], delivery["sender"], where, f"({post['rule']})"), delivery["content"])
+        print_post((post.held_id, delivery["sender"], where, f"({post.rule})"), delivery["content"])
     if not posts:
-        print(f"Nothing is held for {name}.")
+        print(f"Nothing is held for {owner.name}.")
 
 
-def _settling(verb: str, done: str, help: str) -> None:
+def _settling(verb: Literal["release", "drop"], done: str, help: str) -> None:
     def settle(
         *ids: Annotated[str, Parameter(help="Ids, as `sharness held` lists them.")],
-        address: Address = None,
+        address: Address = "",
         all: All = False,
-        as_: As = None,
-        dir: Dir = None,
-        json: Json = False,
+        owner: Owner = NO_OPTIONS,
     ) -> None:
         if bool(ids or address) == all:
             raise ClusterError(f"say what to {verb}: ids from `sharness held`, --address, or else --all")
-        result = ask(find_agent(dir, as_)[1], f"{verb}_held", held_ids=list(ids), address=address, all=all)
-        if json:
-            print_json(result)
+        if verb == "release":
+            count = owner.call(tools.release_held, list(ids), address, all).released
         else:
-            print(f"{done.capitalize()} {result[done]} post(s).")
-        if missing := max(0, len(set(ids)) - result[done]):
+            count = owner.call(tools.drop_held, list(ids), address, all).dropped
+        owner.report({done: count}, f"{done.capitalize()} {count} post(s).")
+        if missing := max(0, len(set(ids)) - count):
             raise ClusterError(f"{missing} of those ids named no held post: see `sharness held`")
 
     held.command(settle, name=verb, help=help)
@@ -65,10 +63,8 @@ _settling("drop", "dropped", "Discard held posts. History keeps them.")
 
 def decisions(
     *,
-    as_: As = None,
     limit: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=limits.INBOX_PAGE))] = 100,
-    dir: Dir = None,
-    json: Json = False,
+    owner: Owner = NO_OPTIONS,
 ) -> None:
     """Show what an agent's firewall refused, held or blocked, and which rule fired.
 
@@ -77,16 +73,14 @@ def decisions(
     limit
         How many of the latest decisions to show.
     """
-    name, agent = find_agent(dir, as_)
-    found = ask(agent, "read_decisions", limit=limit)["decisions"]
-    if json:
-        print_json({"decisions": found})
-    elif found:
-        fields = "at", "gate", "action", "sender", "address", "rule"
+    found = owner.call(tools.read_decisions, limit)
+    if owner.json:
+        print_json(found)
+    elif rows := [(d.at, d.gate, d.action, d.sender, d.address, d.rule) for d in found.decisions]:
         titles = "Time", "Gate", "Action", "Sender", "Conversation", "Rule"
-        print_table(titles, ([decision[field] or "-" for field in fields] for decision in found))
+        print_table(titles, ([cell or "-" for cell in row] for row in rows))
     else:
-        print(f"{name}'s firewall has stopped nothing yet.")
+        print(f"{owner.name}'s firewall has stopped nothing yet.")
 
 
 @policy.command

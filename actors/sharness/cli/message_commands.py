@@ -13,8 +13,7 @@ from sharness_protocol.core import limits
 
 from ..client import Content, EndpointError, SendError, Sent, connect
 from ..errors import ClusterError
-from ..state.manifest import Agent
-from .options import As, Dir, Json, all_pages, ask, find_agent
+from .options import NO_OPTIONS, Address, Owner, find_agent
 from .output import print_json, print_post, print_table
 
 Seconds = Annotated[float, Parameter(validator=validators.Number(gte=0, lte=limits.SEND_TIMEOUT))]
@@ -22,23 +21,19 @@ Item = dict[str, Any]
 
 
 def send(
-    address: str,
+    address: Address,
     text: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     /,
     *,
-    as_: As = None,
     data: str | None = None,
     key: str | None = None,
     timeout: Seconds = 30,
-    dir: Dir = None,
-    json: Json = False,
+    owner: Owner = NO_OPTIONS,
 ) -> None:
     """Send a post, and return once it is certified and stored.
 
     Parameters
     ----------
-    address
-        agent:bob, or group:bob,carol
     text
         The text, or - to read it from standard input. Not needed with --data.
     data
@@ -52,37 +47,25 @@ def send(
 
     if text is None and data is None:
         raise CycloptsError(msg="Give the TEXT to send, or --data.", command_chain=("send",))
-    _, agent = find_agent(dir, as_)
+    _, agent = owner.found
     content = _content(_standard_input() if text == "-" else text or "", data)
 
     async def post() -> Sent:
-        # Over /ws, since an endpoint takes a second to load MCP for its first call.
         async with connect(agent.ws_url, token=agent.runtime_token, wait=timeout) as endpoint:
             return await endpoint.send(address, content, key=key, timeout=timeout)
 
     try:
         sent = asyncio.run(post())
     except SendError as error:
-        if json:
+        if owner.json:
             print_json({"error": {"reason": error.reason, "message": error.message, **error.details}})
         if error.reason == "pending":  # the members that it names may be up, and the Router down
             raise ClusterError(f"{error}. `sharness status` shows whether the Router is reachable") from None
         raise
-    if json:
-        print_json(msgspec.to_builtins(sent))
-    else:
-        print(f"Sent {sent.post_id} to {sent.address}")
+    owner.report(sent, f"Sent {sent.post_id} to {sent.address}")
 
 
-def inbox(
-    *,
-    as_: As = None,
-    wait: Seconds = 0,
-    follow: bool = False,
-    ack: bool = False,
-    dir: Dir = None,
-    json: Json = False,
-) -> None:
+def inbox(*, wait: Seconds = 0, follow: bool = False, ack: bool = False, owner: Owner = NO_OPTIONS) -> None:
     """Show pending deliveries, without displacing the agent's own subscription.
 
     Parameters
@@ -94,34 +77,27 @@ def inbox(
     ack
         Acknowledge what is printed, so that the agent will not get it.
     """
-    name, agent = find_agent(dir, as_)
+    from ..tools.message_tools import acknowledge
+
     if follow:
-        pages = _follow(agent, dir, name)
+        pages = _follow(owner)
     else:
-        pages = iter([[delivery for page in _pending(agent, None, wait) for delivery in page]])
+        pages = iter([[delivery for page in _pending(owner, "", wait) for delivery in page]])
     for deliveries in pages:
-        if json and not follow:
+        if owner.json and not follow:
             print_json({"deliveries": deliveries})
         elif not deliveries:
-            print(f"Nothing is pending for {name}.")
+            print(f"Nothing is pending for {owner.name}.")
         else:
             for delivery in deliveries:
-                _print_delivery(delivery, json)
+                _print_delivery(delivery, owner.json)
         sys.stdout.flush()  # what never reached the reader must not be acknowledged
         ids = [delivery["delivery_id"] for delivery in deliveries if ack]
         for start in range(0, len(ids), limits.ACK_IDS):
-            ask(agent, "acknowledge", delivery_ids=ids[start : start + limits.ACK_IDS])
+            owner.call(acknowledge, ids[start : start + limits.ACK_IDS])
 
 
-def history(
-    address: str | None = None,
-    /,
-    *,
-    as_: As = None,
-    search: str | None = None,
-    dir: Dir = None,
-    json: Json = False,
-) -> None:
+def history(address: str | None = None, /, *, search: str | None = None, owner: Owner = NO_OPTIONS) -> None:
     """List an agent's conversations, or the posts of one.
 
     Parameters
@@ -131,17 +107,18 @@ def history(
     search
         Show the posts that hold all these words, newest first.
     """
-    name, agent = find_agent(dir, as_)
-    if search is not None:
-        while not ask(agent, "search_history", query=search, address=address, limit=1)["complete"]:
-            time.sleep(limits.CLIENT_CHECK_INTERVAL)  # the index is being built
-        kind, items = "posts", all_pages(agent, "search_history", "posts", query=search, address=address)
-    elif address is not None:
-        kind, items = "posts", all_pages(agent, "read_history", "posts", address=address)
-    else:
-        kind, items = "conversations", all_pages(agent, "search_conversations", "conversations")
+    from ..tools.history_tools import read_history, search_conversations, search_history
 
-    if json:
+    if search is not None:
+        while not owner.call(search_history, search, address or "", limit=1).complete:
+            time.sleep(limits.CLIENT_CHECK_INTERVAL)  # the index is being built
+        kind, pages = "posts", (page.posts for page in owner.pages(search_history, search, address or ""))
+    elif address is not None:
+        kind, pages = "posts", (page.posts for page in owner.pages(read_history, address))
+    else:
+        kind, pages = "conversations", (page.conversations for page in owner.pages(search_conversations))
+    items = (item for page in pages for item in page)
+    if owner.json:
         print_json({kind: list(items)})
     elif kind == "posts":
         post = None
@@ -149,13 +126,13 @@ def history(
             where = None if address else f"in {post['address']}"
             print_post((post["sent_at"], post["sender"], where, f"post {post['post_id']}"), post["content"])
         if post is None and search is None:
-            print(f"{name} has no posts at that address. Leave it out to list the conversations.")
+            print(f"{owner.name} has no posts at that address. Leave it out to list the conversations.")
         elif post is None:
             print("No posts match.")
     elif rows := [(each["address"], each["posts"], each["last_sent_at"] or "") for each in items]:
         print_table(("Conversation", "Posts", "Last post"), rows)
     else:
-        print(f"{name} has no conversations yet.")
+        print(f"{owner.name} has no conversations yet.")
 
 
 def _content(text: str, data: str | None) -> Content:
@@ -178,31 +155,32 @@ def _standard_input() -> str:
         raise ClusterError(f"standard input is not UTF-8 (byte {error.start}): convert it first") from None
 
 
-def _pending(agent: Agent, after: str | None, wait: float) -> Iterator[list[Item]]:
+def _pending(owner: Owner, after: str, wait: float) -> Iterator[list[Item]]:
     """Every page of the inbox, waiting up to `wait` seconds for the first."""
+    from ..tools.message_tools import read_inbox
+
     deadline = time.monotonic() + wait
     while True:
         left = max(0, deadline - time.monotonic())
-        page = ask(agent, "read_inbox", after=after, wait_seconds=left, limit=limits.INBOX_PAGE)["deliveries"]
-        if page:
+        if page := owner.call(read_inbox, wait_seconds=left, limit=limits.INBOX_PAGE, after=after).deliveries:
             yield page
             after, deadline = page[-1]["delivery_id"], 0
         elif time.monotonic() >= deadline:
             return
 
 
-def _follow(agent: Agent, dir: Dir, name: str) -> Iterator[list[Item]]:
-    after = None
+def _follow(owner: Owner) -> Iterator[list[Item]]:
+    after = ""
     while True:
         try:
-            for page in _pending(agent, after, limits.TOOL_WAIT):
+            for page in _pending(owner, after, limits.TOOL_WAIT):
                 yield page
                 after = page[-1]["delivery_id"]
         except EndpointError as error:
             if error.reason not in ("unavailable", "interrupted"):
                 raise
             time.sleep(limits.CLIENT_CHECK_INTERVAL)
-            find_agent(dir, name)  # raises unless the endpoint is coming back
+            find_agent(owner.dir, owner.name)  # raises unless the endpoint is coming back
 
 
 def _print_delivery(delivery: Item, json: bool) -> None:

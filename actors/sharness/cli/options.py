@@ -1,9 +1,12 @@
 """Options that several commands share, and the agent that a command acts for."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, TypeVar
 
+import msgspec
 from cyclopts import Parameter, validators
 
 from sharness_protocol.core import limits
@@ -11,6 +14,10 @@ from sharness_protocol.core import limits
 from ..errors import ClusterError
 from ..state.folders import StateFolder
 from ..state.manifest import Agent, choose_agent, read_manifest
+from ..tools.toolkit import P, Paged, R, Tool
+from .output import print_json
+
+Page = TypeVar("Page", bound=Paged)
 
 Dir = Annotated[
     Path | None, Parameter(help="The state folder. Default: $SHARNESS_DIR, else the user's state folder.")
@@ -18,6 +25,7 @@ Dir = Annotated[
 As = Annotated[
     str | None, Parameter(name="--as", help="The agent to act for. Not needed where there is only one.")
 ]
+Address = Annotated[str, Parameter(help="agent:bob, or group:bob,carol")]
 Json = Annotated[bool, Parameter(help="Print JSON.")]
 MaxRestarts = Annotated[
     int,
@@ -45,18 +53,47 @@ def find_agent(dir: Path | None, typed: str | None) -> tuple[str, Agent]:
     return name, agents[name]
 
 
-def ask(agent: Agent, tool: str, **arguments: object) -> dict[str, Any]:
-    """Call one of the endpoint's MCP tools as its owner. Arguments that are None are left out."""
+def call(agent: Agent, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Run a tool in the agent's endpoint, as its owner."""
     from ..client.tool_calls import call_tool
 
-    given = {name: value for name, value in arguments.items() if value is not None}
-    return call_tool(agent.mcp_url, agent.owner_token, tool, given)
+    arguments = dict(zip(tool.arguments.__struct_fields__, args, strict=False), **kwargs)
+    answer = call_tool(agent.mcp_url, agent.owner_token, tool.name, arguments)
+    try:
+        return msgspec.convert(answer, tool.result)
+    except msgspec.ValidationError as error:
+        raise ClusterError(f"{tool.name} answered as another release does ({error}): upgrade both") from None
 
 
-def all_pages(agent: Agent, tool: str, field: str, **arguments: object) -> Iterator[dict[str, Any]]:
-    cursor = None
-    while True:
-        page = ask(agent, tool, cursor=cursor, limit=limits.HISTORY_PAGE, **arguments)
-        yield from page[field]
-        if not (cursor := page["cursor"]):
-            return
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Owner:
+    # The options of every command that acts for a running agent. A docstring would show in their help.
+    as_: As = None
+    dir: Dir = None
+    json: Json = False
+
+    @cached_property
+    def found(self) -> tuple[str, Agent]:
+        return find_agent(self.dir, self.as_)
+
+    @property
+    def name(self) -> str:
+        return self.found[0]
+
+    def call(self, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return call(self.found[1], tool, *args, **kwargs)
+
+    def pages(self, tool: Tool[P, Page], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Page]:
+        kwargs["limit"] = limits.HISTORY_PAGE
+        while True:
+            yield (page := self.call(tool, *args, **kwargs))
+            if not page.cursor:
+                return
+            kwargs["cursor"] = page.cursor
+
+    def report(self, result: object, sentence: str) -> None:
+        print_json(result) if self.json else print(sentence)
+
+
+NO_OPTIONS = Owner()

@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import msgspec
+
 from ..terminal import printable
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:
     # ASCII only, so that no control code survives. DEL is the one that json leaves alone.
-    print(json.dumps(value, indent=indent).replace("\x7f", "\\u007f"), flush=True)
+    print(json.dumps(msgspec.to_builtins(value), indent=indent).replace("\x7f", "\\u007f"), flush=True)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -2,25 +2,24 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.firewall.credentials import parse_agent
+from sharness_protocol.institutions import proofs
+from sharness_protocol.institutions.summaries import summarize, summarize_comparison
 
 from ..errors import ClusterError
 from ..state import files
 from ..state.folders import StateFolder
-from ..state.manifest import Agent
 from ..terminal import printable
+from ..tools.proof_tools import Exported, export_contradictions, export_proof
 from .contract_audit import audit_failure, audit_fields, print_audit
-from .options import As, Dir, Json, ask, find_agent
+from .options import NO_OPTIONS, Dir, Json, Owner
 from .output import print_json, print_post, print_table
-
-if TYPE_CHECKING:
-    from sharness_protocol.institutions.proofs import Report
 
 Height = Annotated[int | None, Parameter(validator=validators.Number(gte=0))]
 
@@ -29,15 +28,13 @@ def proof(
     address: str,
     /,
     *,
-    as_: As = None,
     output: Annotated[Path | None, Parameter(alias="-o", allow_leading_hyphen=True)] = None,
     post: list[str] | None = None,
     first: Height = None,
     last: Height = None,
     for_: Annotated[str | None, Parameter(name="--for")] = None,
     contradiction: str | None = None,
-    dir: Dir = None,
-    json: Json = False,
+    owner: Owner = NO_OPTIONS,
 ) -> None:
     """Export evidence of a conversation, as JSON that anyone can read and verify.
 
@@ -58,17 +55,16 @@ def proof(
     contradiction
         Export, in place of posts, the evidence that this member contradicted itself.
     """
-    _, agent = find_agent(dir, as_)
     if contradiction is None:
-        selection = {"post_ids": post, "first": first, "last": last, "recipient": for_}
-        exported = ask(agent, "export_proof", address=address, as_text=True, **selection)
+        heights = first or 0, -1 if last is None else last
+        exported = owner.call(export_proof, address, post or [], *heights, recipient=for_ or "", as_text=True)
     elif post or first is not None or last is not None:
         raise ClusterError("a contradiction shows no posts: leave out --post, --first and --last")
     else:
-        exported = {"proof": _contradiction(agent, address, contradiction), "posts": 0, "withheld": {}}
+        exported = Exported(_contradiction(owner, address, contradiction), 0, {})
     # JSON leaves some control codes unescaped, and a proof is made to be opened in a terminal.
-    text = "\n".join(map(_escaped, exported["proof"].split("\n")))
-    for post_id, rule in exported["withheld"].items():
+    text = "\n".join(map(_escaped, str(exported.proof).split("\n")))
+    for post_id, rule in exported.withheld.items():
         print(printable(f"Your policy left out post {post_id} ({rule})."), file=sys.stderr)
     if output is None or str(output) == "-":
         sys.stdout.buffer.write(text.encode())
@@ -77,11 +73,9 @@ def proof(
         output.expanduser().write_bytes(text.encode())
     except OSError as error:
         raise ClusterError(f"cannot write {output} ({error.strerror}): check the path") from None
-    if json:
-        print_json({"file": str(output), "posts": exported["posts"], "withheld": exported["withheld"]})
-    else:
-        what = "a contradiction" if contradiction else f"{exported['posts']} post(s)"
-        print(printable(f"Wrote the proof of {what} to {output}"))
+    what = "a contradiction" if contradiction else f"{exported.posts} post(s)"
+    written = {"file": str(output), "posts": exported.posts, "withheld": exported.withheld}
+    owner.report(written, printable(f"Wrote the proof of {what} to {output}"))
 
 
 def _escaped(line: str) -> str:
@@ -90,13 +84,13 @@ def _escaped(line: str) -> str:
     return "".join(c if printable(c) == c else f"\\u{ord(c):04x}" for c in line)
 
 
-def _contradiction(agent: Agent, address: str, member: str) -> str:
-    found = ask(agent, "export_contradictions", address=address, as_text=True)["contradictions"]
-    proofs: dict[str, str] = {one["signer"]: one["proof"] for one in found}
-    if (signer := f"agent:{parse_agent(member)}") not in proofs:
-        others = f", only against {', '.join(proofs)}" if proofs else ""
+def _contradiction(owner: Owner, address: str, member: str) -> str:
+    found = owner.call(export_contradictions, address, as_text=True).contradictions
+    against = {one.signer: str(one.proof) for one in found}
+    if (signer := f"agent:{parse_agent(member)}") not in against:
+        others = f", only against {', '.join(against)}" if against else ""
         raise ClusterError(f"the endpoint holds no evidence against {signer} in {address}{others}")
-    return proofs[signer]
+    return against[signer]
 
 
 def verify(
@@ -123,9 +117,6 @@ def verify(
         A contract, by file or name, that must have been in force. A whole history is always checked
         against the contracts that it holds.
     """
-    from sharness_protocol.institutions.proofs import compare
-    from sharness_protocol.institutions.summaries import summarize, summarize_comparison
-
     key = _registry_key(registry_key, dir)
     report = _verified(file, key)
     result: dict[str, Any] = {
@@ -137,7 +128,7 @@ def verify(
     if other is not None:
         second = _verified(other, key)
         result["other"] = summarize(second) | audit_fields(second)
-        result["comparison"] = summarize_comparison(compare(report, second))
+        result["comparison"] = summarize_comparison(proofs.compare(report, second))
     if failure := audit_failure(result, contract) or audit_failure(result.get("other", {}), None):
         result |= {"valid": False, "reason": failure.reason}
     if json:
@@ -169,9 +160,7 @@ def _registry_key(typed: str | None, dir: Path | None) -> bytes:
     return key
 
 
-def _verified(file: Path, key: bytes) -> "Report":
-    from sharness_protocol.institutions import proofs
-
+def _verified(file: Path, key: bytes) -> proofs.Report:
     try:
         with file.expanduser().open("rb") as opened:
             return proofs.verify(opened.read(limits.PROOF_BYTES + 1), key)

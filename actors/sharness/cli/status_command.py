@@ -2,7 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from cyclopts import Parameter
@@ -13,8 +13,17 @@ from ..client import EndpointError
 from ..errors import ClusterError
 from ..state.folders import StateFolder
 from ..state.manifest import Agent, Manifest, choose_agent, read_manifest
-from .options import Dir, Json, ask
+from ..tools import status_tools
+from ..tools.status_tools import Status
+from .options import Dir, Json, call
 from .output import print_json, print_table
+
+
+class _Silent(msgspec.Struct):
+    """In place of the status of an endpoint that gave none."""
+
+    outbox: tuple[()]
+    problems: dict[str, str]
 
 
 def status(
@@ -35,23 +44,23 @@ def status(
     # On a full disk the supervisor cannot write down why an actor failed, so the manifest may be stale.
     if shutil.disk_usage(folder.path).free < limits.LOW_DISK_BYTES:
         for report in reports.values():
-            report["problems"]["disk"] = f"the disk of {folder.path} is full: free some space"
+            report.problems["disk"] = f"the disk of {folder.path} is full: free some space"
     if json:
         whole = msgspec.to_builtins(manifest)
         for name, report in reports.items():
-            whole["agents"][name].update(report)
+            whole["agents"][name].update(msgspec.to_builtins(report))
         print_json(whole)
     else:
         _print_work(reports)
 
 
-def _report(agent: Agent) -> dict[str, Any]:
+def _report(agent: Agent) -> Status | _Silent:
     if agent.state != "running":
-        return {"outbox": [], "problems": {"endpoint": f"it is not running: {agent.error}"}}
+        return _Silent((), {"endpoint": f"it is not running: {agent.error}"})
     try:
-        return ask(agent, "status")
+        return call(agent, status_tools.status)
     except (EndpointError, ClusterError) as error:  # the second, if its owner token was deleted
-        return {"outbox": [], "problems": {"endpoint": str(error)}}
+        return _Silent((), {"endpoint": str(error)})
 
 
 def _print_actors(manifest: Manifest) -> None:
@@ -69,19 +78,19 @@ def _print_actors(manifest: Manifest) -> None:
         print_table(("Actor", "Last error"), errors)
 
 
-def _print_work(reports: dict[str, dict[str, Any]]) -> None:
+def _print_work(reports: dict[str, Status | _Silent]) -> None:
     inboxes = [
-        (name, report["pending_deliveries"], report["held_deliveries"])
+        (name, report.pending_deliveries, report.held_deliveries)
         for name, report in reports.items()
-        if report.get("pending_deliveries") or report.get("held_deliveries")
+        if isinstance(report, Status) and (report.pending_deliveries or report.held_deliveries)
     ]
     if inboxes:
         print()
         print_table(("Agent", "Pending deliveries", "Held"), inboxes)
     waits = [
-        (name, stalled["address"], stalled["posts"], ", ".join(stalled["waiting_for"]))
+        (name, stalled.address, stalled.posts, ", ".join(stalled.waiting_for))
         for name, report in reports.items()
-        for stalled in report["outbox"]
+        for stalled in report.outbox
     ]
     print()
     if waits:
@@ -90,8 +99,10 @@ def _print_work(reports: dict[str, dict[str, Any]]) -> None:
         print("No running endpoint has unsent posts.")
     problems = []
     for name, report in reports.items():
-        offline = {} if report.get("router_connected", True) else {"router": "not connected"}
-        problems += [(name, *problem) for problem in (offline | report["problems"]).items()]
+        offline = (
+            {} if isinstance(report, _Silent) or report.router_connected else {"router": "not connected"}
+        )
+        problems += [(name, *problem) for problem in (offline | report.problems).items()]
     if problems:
         print()
         print_table(("Agent", "Subject", "Problem"), problems)

@@ -1,4 +1,4 @@
-"""Calls one MCP tool, for short-lived commands that cannot spend a second importing the SDK."""
+"""Calls one tool of an endpoint, with no event loop."""
 
 import json
 from collections.abc import Mapping
@@ -11,11 +11,7 @@ from sharness_protocol.core import limits
 
 from ..errors import ConnectError, EndpointError, bearer, not_running, refused
 
-_REVISION = "2026-07-28"
-_META = {
-    "io.modelcontextprotocol/protocolVersion": _REVISION,
-    "io.modelcontextprotocol/clientCapabilities": {},
-}
+_JSON = "application/json"
 
 
 class ToolError(EndpointError):
@@ -30,27 +26,28 @@ def call_tool(
     mcp_url: str, token: str, name: str, arguments: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """Return the tool's structured result, or raise `ToolError`. This blocks the thread."""
-    params = {"name": name, "arguments": dict(arguments or {}), "_meta": _META}
     try:
-        body = json.dumps(
-            {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params},
-            ensure_ascii=False,
-            allow_nan=False,
-        ).encode()
-    except (TypeError, ValueError) as error:
-        raise ToolError("invalid_request", f"the arguments are not valid JSON text: {error}") from None
-    if len(body) > limits.ATTACH_FRAME_BYTES:
-        raise ToolError("too_large", f"the request is over {limits.ATTACH_FRAME_BYTES} bytes: split it up")
-    try:
-        answer = _post(mcp_url, token, name, body)
-    except ConnectError as error:
-        raise Unanswered(error.reason, error.message) from None
+        status, answer = _post(mcp_url, token, dict(arguments or {}), tool=name)
+    except Unanswered as error:
+        if error.reason != "invalid_url":
+            raise
+        return call_over_mcp(mcp_url, token, name, arguments or {})  # the first release has no `/tools`
+    return _result(answer, failed=status != 200)
+
+
+def call_over_mcp(mcp_url: str, token: str, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The same call, as an MCP host makes it."""
+    params = {"name": name, "arguments": dict(arguments)}
+    _, answer = _post(mcp_url, token, {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
     if "error" in answer:
         raise ToolError("invalid_request", answer["error"]["message"])
-    result: dict[str, Any] = answer["result"]["structuredContent"]
-    if answer["result"].get("isError"):
-        raise ToolError(result.pop("reason"), result.pop("message"), result)
-    return result
+    return _result(answer["result"]["structuredContent"], failed=answer["result"].get("isError"))
+
+
+def _result(answer: dict[str, Any], *, failed: bool) -> dict[str, Any]:
+    if failed:
+        raise ToolError(answer.pop("reason"), answer.pop("message"), answer)
+    return answer
 
 
 def _split(url: str) -> SplitResult:
@@ -59,30 +56,36 @@ def _split(url: str) -> SplitResult:
         plain = url.isascii() and len(url.split()) == 1
         if plain and parts.scheme == "http" and parts.hostname and parts.port != 0:
             return parts
-    raise ConnectError("invalid_url", f"{url!r} is not an MCP URL, such as http://127.0.0.1:PORT/mcp")
+    raise Unanswered("invalid_url", f"{url!r} is not an MCP URL, such as http://127.0.0.1:PORT/mcp")
 
 
-def _post(url: str, token: str, name: str, body: bytes) -> Any:
-    headers = {
-        "Authorization": bearer(token),
-        "Content-Type": "application/json",
-        "Accept": "application/json, text/event-stream",
-        "MCP-Protocol-Version": _REVISION,
-        "Mcp-Method": "tools/call",
-        "Mcp-Name": quote(name),
-    }
+def _post(url: str, token: str, message: object, tool: str | None = None) -> tuple[int, dict[str, Any]]:
+    """Post to the `tool`'s own route, which is beside `url`, or else to `url` itself."""
     parts = _split(url)
+    try:
+        body = json.dumps(message, ensure_ascii=False, allow_nan=False).encode()
+        beside = parts.path.rstrip("/").removesuffix("/mcp")
+        path = parts.path if tool is None else f"{beside}/tools/{quote(tool, safe='')}"
+    except (TypeError, ValueError) as error:
+        raise ToolError("invalid_request", f"the arguments are not valid JSON text: {error}") from None
+    if len(body) > limits.ATTACH_FRAME_BYTES:
+        raise ToolError("too_large", f"the request is over {limits.ATTACH_FRAME_BYTES} bytes: split it up")
     patience = limits.TOOL_DEADLINE + limits.CLIENT_ANSWER_GRACE
     with closing(HTTPConnection(parts.netloc, timeout=patience)) as connection:
+        connected = False
         try:
+            headers = {"Authorization": bearer(token), "Content-Type": _JSON, "Accept": _JSON}
             connection.connect()
-        except OSError:
-            raise not_running(url) from None
-        try:
-            connection.request("POST", parts.path, body, headers)
+            connected = True
+            with suppress(ConnectionError):  # a refusal can come before a long body is sent
+                connection.request("POST", path, body, headers)
             response = connection.getresponse()
-            if response.getheader("Content-Type") != "application/json":
+            if response.getheader("Content-Type") != _JSON:
                 raise refused(url, response.status)
-            return json.loads(response.read())
+            return response.status, json.loads(response.read())
+        except ConnectError as error:
+            raise Unanswered(error.reason, error.message) from None
         except (OSError, HTTPException):
-            raise ConnectError("interrupted", f"{url} stopped before it answered: try again") from None
+            if not connected:
+                raise Unanswered("unavailable", not_running(url).message) from None
+            raise Unanswered("interrupted", f"{url} stopped before it answered: try again") from None

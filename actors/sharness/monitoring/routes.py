@@ -2,17 +2,14 @@
 
 import json
 import logging
-from typing import Any
 from urllib.parse import urlsplit
 
 import trio
-from hypercorn.app_wrappers import ASGIWrapper
-from hypercorn.config import Config
-from hypercorn.trio.tcp_server import TCPServer
-from hypercorn.trio.worker_context import WorkerContext
 
 from sharness_protocol.core import limits
 
+from ..serving.connections import ClientStream, serve_connections
+from ..serving.http import Asgi, Receive, Send, respond, serve_http
 from .monitor import Monitor
 
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -20,41 +17,23 @@ _TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 async def serve_monitor(monitor: Monitor, address: str, *, task_status: trio.TaskStatus[str]) -> None:
     """Serve at `HOST:PORT` until cancelled. Reports its URL, or raises OSError."""
-    config = Config()
-    config.errorlog = logging.getLogger("sharness.http")
-    config.include_server_header = False
-    places = trio.CapacityLimiter(limits.MONITOR_CONNECTIONS)
 
-    async def app(scope: Any, _receive: Any, send: Any) -> None:
+    async def app(scope: Asgi, _receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await send({"type": "websocket.close"})  # type: ignore[no-any-return]
-        status, kind, body = await _answer(monitor, scope["path"].rstrip("/"))
-        fields = {"content-type": kind, "content-length": str(len(body)), "connection": "close"}
-        headers = [(name.encode(), value.encode()) for name, value in fields.items()]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+            return await send({"type": "websocket.close"})
+        await respond(scope, send, *await _answer(monitor, scope["path"].rstrip("/")), connection="close")
 
-    async def hang_up(stream: trio.SocketStream) -> None:
+    async def serve(stream: ClientStream) -> None:
         try:
-            await trio.sleep(limits.HANDSHAKE_TIMEOUT)
-        finally:
-            stream.socket.close()  # hypercorn shields its writes from cancellation, but not from this
-
-    async def accept(stream: trio.SocketStream) -> None:
-        if not places.available_tokens:
-            return
-        try:
-            async with places, trio.open_nursery() as nursery:
-                nursery.start_soon(hang_up, stream)
-                await TCPServer(ASGIWrapper(app), config, WorkerContext(None), {}, stream)  # type: ignore[arg-type]
-                nursery.cancel_scope.cancel()
+            with trio.move_on_after(limits.HANDSHAKE_TIMEOUT):
+                await serve_http(stream, app)
         except* Exception:  # whatever a scraper does, the actors go on
             logging.getLogger("sharness").debug("a monitoring connection failed", exc_info=True)
 
     parts = urlsplit(f"//{address}")
     listeners = await trio.open_tcp_listeners(parts.port or 0, host=parts.hostname)
     task_status.started(f"http://{address.rpartition(':')[0]}:{listeners[0].socket.getsockname()[1]}")
-    await trio.serve_listeners(accept, listeners)
+    await serve_connections(listeners, serve, limits.MONITOR_CONNECTIONS)
 
 
 async def _answer(monitor: Monitor, path: str) -> tuple[int, str, bytes]:

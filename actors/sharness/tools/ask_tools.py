@@ -1,4 +1,4 @@
-"""The MCP tools for collective operations. Their descriptions are for a model to read."""
+"""The tools for collective operations. Their descriptions are for a model to read."""
 
 from contextlib import suppress
 from typing import Annotated, Any, get_args
@@ -12,8 +12,8 @@ from sharness_protocol.endpoint import api
 from sharness_protocol.norms.collectives import OperationKind, Reduce
 
 from ..client.asking import operation
-from .posting import Address, Key, post
-from .toolkit import ABSENT, Context, Result, about, tool
+from .message_tools import Key, post
+from .toolkit import ABSENT, Address, Context, about, tool
 
 OperationId = Annotated[str, about("The `operation_id` of the request.", max_length=256)]
 Origin = Annotated[str, about("The request's `address`. Needed only if you have acknowledged the request.")]
@@ -23,7 +23,7 @@ def _one_of(description: str, choices: object) -> msgspec.Meta:
     return about(description, extra_json_schema={"enum": list(get_args(choices))})
 
 
-@tool(owner=False)
+@tool("runtime")
 async def ask_group(
     context: Context,
     to: Address,
@@ -42,7 +42,7 @@ async def ask_group(
     sealed: Annotated[bool, about("Nobody sees an answer before giving its own. Not for gather.")] = False,
     include_self: Annotated[bool, about("You are asked too. Not for gather.")] = False,
     key: Key = "",
-) -> Result:
+) -> api.Sent:
     """Ask several agents one question and collect one answer from each: a poll, a vote or a call for
     bids. Returns an `operation_id` at once. When all have answered or the deadline has passed, read_inbox
     shows one delivery of kind `result` with that id. Do not ask again while you wait."""
@@ -50,14 +50,14 @@ async def ask_group(
     return await post(context, to, [text_part(text)], key, operation=asked)
 
 
-@tool(owner=False)
+@tool("runtime")
 async def answer_request(
     context: Context,
     operation_id: OperationId,
     value: Annotated[Any, about("Your answer: any JSON value that fits the request's `schema`.")],
     to: Origin = "",
     key: Key = "",
-) -> Result:
+) -> api.Sent:
     """Answer a delivery of kind `request`, before its `deadline_at`. send_message does not count as an
     answer. You can answer once; a value that does not fit is refused, and you can then correct it."""
     to = to or await _origin(context, operation_id)
@@ -82,14 +82,14 @@ def _readings(value: object) -> list[object]:
     return [value]
 
 
-@tool(owner=False)
+@tool("runtime")
 async def decline_request(
     context: Context,
     operation_id: OperationId,
     reason: Annotated[str, about("Why not. Whoever gets the result reads this.")],
     to: Origin = "",
     key: Key = "",
-) -> Result:
+) -> api.Sent:
     """Say that you will not answer a delivery of kind `request`, so that nobody waits for you."""
     content: list[Part] = [text_part(reason)]
     to = to or await _origin(context, operation_id)

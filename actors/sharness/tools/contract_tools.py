@@ -1,6 +1,6 @@
 """The owner's tools for contracts."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 
@@ -13,13 +13,20 @@ from sharness_protocol.norms.contract_check import check
 from sharness_protocol.norms.contracts import Cast, Contract
 
 from ..contracts import SHIPPED, read_contract, shipped_text
-from .posting import Address
-from .toolkit import ABSENT, Context, Result, about, tool
+from .toolkit import ABSENT, Address, Context, JsonObject, about, tool
 
 ContractId = Annotated[str, about("The `contract_id`, from list_contracts.", max_length=256)]
 
 
-@tool(owner=True)
+class Proposed(msgspec.Struct):
+    contract_id: str
+    address: str
+    cast: Cast
+    hash: str
+    warnings: list[str]
+
+
+@tool("owner")
 async def propose_contract(
     context: Context,
     address: Address,
@@ -30,7 +37,7 @@ async def propose_contract(
             'Who plays each role, as {"seller": ["agent:NAME"]}. One role for many may be left to the rest.'
         ),
     ] = ABSENT,
-) -> Result:
+) -> Proposed:
     """Propose rules for who may post what in a conversation, and accept them for this agent. They come
     into force when every other member's owner has accepted. `warnings` are flaws found in the rules."""
     text = shipped_text(contract) or contract
@@ -39,10 +46,7 @@ async def propose_contract(
     terms = read_contract(text, "the contract")
     players = _cast(terms, cast or {}, parse_address(address, context.name))
     sent = await context.actor.call(api.ProposeContract(address, terms, players, limits.TOOL_WAIT))
-    return {"contract_id": sent.post_id, "address": sent.address, "cast": players} | {
-        "hash": terms.hash(),
-        "warnings": _warnings(terms),
-    }
+    return Proposed(sent.post_id, sent.address, players, terms.hash(), _warnings(terms))
 
 
 def _cast(contract: Contract, given: dict[str, Any], members: tuple[str, ...]) -> Cast:
@@ -63,38 +67,36 @@ def _warnings(contract: Contract) -> list[str]:
     return [finding.message for finding in check(contract)]
 
 
-@tool(owner=True, read_only=True, untrusted=True)
-async def list_contracts(context: Context, address: Address) -> Result:
+class Contracts(msgspec.Struct):
+    in_force: JsonObject | None
+    proposed: list[JsonObject]
+
+
+@tool("owner", read_only=True, untrusted=True)
+async def list_contracts(context: Context, address: Address) -> Contracts:
     """Show the contract `in_force` in a conversation, with its state and whose turn it is, and those
     `proposed`, with who has accepted and `warnings` of flaws. Another agent's owner may have written them."""
-    found: Result = await context.actor.call(api.ReadContracts(address))
-    for offer in found["proposed"]:
+    found = Contracts(**await context.actor.call(api.ReadContracts(address)))
+    for offer in found.proposed:
         offer["warnings"] = _warnings(msgspec.convert(offer["contract"], Contract))
     return found
 
 
-async def _decide(
-    context: Context, address: str, decision: Literal["accept", "reject", "end"], contract_id: str
-) -> Result:
-    sent = await context.actor.call(api.DecideContract(address, decision, contract_id, limits.TOOL_WAIT))
-    return dict(msgspec.to_builtins(sent))
-
-
-@tool(owner=True)
-async def accept_contract(context: Context, address: Address, contract_id: ContractId) -> Result:
+@tool("owner")
+async def accept_contract(context: Context, address: Address, contract_id: ContractId) -> api.Sent:
     """Accept a proposed contract, after reading it in list_contracts. Once every member has, it limits
     what this agent may post in that conversation."""
-    return await _decide(context, address, "accept", contract_id)
+    return await context.actor.call(api.DecideContract(address, "accept", contract_id, limits.TOOL_WAIT))
 
 
-@tool(owner=True)
-async def reject_contract(context: Context, address: Address, contract_id: ContractId = "") -> Result:
+@tool("owner")
+async def reject_contract(context: Context, address: Address, contract_id: ContractId = "") -> api.Sent:
     """Reject a proposed contract, or withdraw this agent's own. The id is needed if there are several."""
-    return await _decide(context, address, "reject", contract_id)
+    return await context.actor.call(api.DecideContract(address, "reject", contract_id, limits.TOOL_WAIT))
 
 
-@tool(owner=True)
-async def end_contract(context: Context, address: Address, contract_id: ContractId = "") -> Result:
+@tool("owner")
+async def end_contract(context: Context, address: Address, contract_id: ContractId = "") -> api.Sent:
     """Move to end the contract in force. It ends when all members but one, and at least two, have so
     moved, or when nobody then makes a move during its notice period."""
-    return await _decide(context, address, "end", contract_id)
+    return await context.actor.call(api.DecideContract(address, "end", contract_id, limits.TOOL_WAIT))

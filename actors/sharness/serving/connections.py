@@ -1,5 +1,7 @@
-"""An accepted connection, whose client cannot hold the endpoint up by not reading."""
+"""Accepted connections, whose clients cannot hold a process up by their number or by not reading."""
 
+import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
@@ -50,3 +52,35 @@ class ClientStream(trio.abc.Stream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+async def serve_connections(
+    listeners: list[trio.SocketListener],
+    serve: Callable[[ClientStream], Awaitable[None]],
+    most: int,
+    busy: bytes = b"",
+) -> None:
+    """Serve `most` connections at a time, and say only `busy` to any more. Cancelling closes all at once."""
+    streams: set[ClientStream] = set()
+
+    async def accept(accepted: trio.SocketStream) -> None:
+        stream = ClientStream(accepted)
+        try:
+            if len(streams) >= most:
+                await stream.send_all(busy)
+            else:
+                streams.add(stream)
+                await serve(stream)
+        except* (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError):
+            pass
+        except* Exception:
+            logging.getLogger("sharness").exception("a connection failed")
+        finally:
+            streams.discard(stream)
+
+    async with trio.open_nursery() as handlers:
+        try:
+            await trio.serve_listeners(accept, listeners, handler_nursery=handlers)
+        finally:
+            for stream in streams:
+                stream.socket.close()  # hypercorn shields its writes from cancellation, but not from this

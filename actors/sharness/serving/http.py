@@ -1,0 +1,41 @@
+"""HTTP on one accepted connection. This is the only use of hypercorn's private classes.
+
+Its public `serve` must own the port, so `/ws` would have to go through it too. An echo server
+then takes 370 µs of CPU a message, against 140 µs on `FramedSocket` (the median of three runs of 4,000
+messages of 200 bytes). Nor can `serve` limit connections, or drop a client that has stopped reading.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from sharness_protocol.core import limits
+
+from .connections import ClientStream
+
+Asgi = dict[str, Any]
+"""A request's scope, or one message of it."""
+Receive = Callable[[], Awaitable[Asgi]]
+Send = Callable[[Asgi], Awaitable[None]]
+App = Callable[[Asgi, Receive, Send], Awaitable[None]]
+
+
+async def serve_http(stream: ClientStream, app: App) -> None:
+    from hypercorn.app_wrappers import ASGIWrapper
+    from hypercorn.config import Config
+    from hypercorn.trio.tcp_server import TCPServer
+    from hypercorn.trio.worker_context import WorkerContext
+
+    config = Config()
+    config.errorlog = logging.getLogger("sharness.http")
+    config.include_server_header = False
+    config.keep_alive_timeout = limits.ATTACH_IDLE_TIMEOUT
+    await TCPServer(ASGIWrapper(app), config, WorkerContext(None), {}, stream)  # type: ignore[arg-type]
+
+
+async def respond(scope: Asgi, send: Send, status: int, kind: str, body: bytes, **headers: str) -> None:
+    layer = "http" if scope["type"] == "http" else "websocket.http"
+    fields = {"content-type": kind, "content-length": str(len(body)), **headers}
+    encoded = [(name.lower().encode(), value.encode()) for name, value in fields.items()]
+    await send({"type": f"{layer}.response.start", "status": status, "headers": encoded})
+    await send({"type": f"{layer}.response.body", "body": body})

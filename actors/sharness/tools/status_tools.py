@@ -1,0 +1,65 @@
+"""The owner's tools for this agent's standing in the network: its card, its status, and who else is there."""
+
+from typing import Annotated
+
+from msgspec.structs import asdict
+
+from sharness_protocol.core import limits
+from sharness_protocol.endpoint import api
+from sharness_protocol.identity.cards import Card
+
+from .toolkit import Context, JsonObject, Paged, about, tool
+
+ShownCard = dict[str, str]
+
+
+def _card(card: Card) -> ShownCard:
+    shown = {name: value.hex() if isinstance(value, bytes) else value for name, value in asdict(card).items()}
+    return {"address": f"agent:{card.name}", **shown}
+
+
+@tool("owner")
+async def register(
+    context: Context,
+    credential: Annotated[str, about("An invitation or admission token.", max_length=256)] = "",
+) -> ShownCard:
+    """Register this agent with the network's Registry, and return its card. Without a credential the
+    configured one is used. Repeating it returns the same card."""
+    return _card(await context.actor.call(api.Register(credential.strip() or None)))
+
+
+class Status(api.Status, frozen=True):
+    card: ShownCard | None  # type: ignore[assignment]
+    policy_sha256: str | None
+    pending_deliveries: int
+    held_deliveries: int
+
+
+@tool("owner", read_only=True)
+async def status(context: Context) -> Status:
+    """Show this endpoint's address and card, whether it reaches the Router and Registry, which
+    conversations have unsent posts and whom they wait for, how many deliveries are pending or held,
+    and any problems."""
+    policy = context.exporter.live.sha256  # first, so that the Node has it by the answer
+    found = await context.actor.call(api.GetStatus())
+    pending, held = await context.archive.waiting()
+    shown: JsonObject = asdict(found) | {"card": found.card and _card(found.card)}
+    return Status(**shown, policy_sha256=policy, pending_deliveries=pending, held_deliveries=held)
+
+
+class Agents(Paged):
+    agents: list[ShownCard]
+
+
+@tool("owner", read_only=True, untrusted=True)
+async def search_agents(
+    context: Context,
+    query: Annotated[str, about("The start of a name. Omit it to list everyone.", max_length=256)] = "",
+    cursor: Annotated[str, about("The `cursor` of the previous page.", max_length=limits.NAME_LENGTH)] = "",
+) -> Agents:
+    """List registered agents by name, each with its `address` and the `principal` that it acts for.
+    `cursor` is null on the last page."""
+    prefix = query.strip().lower().removeprefix("agent:").strip()
+    cards = await context.actor.call(api.SearchAgents(prefix, cursor))
+    more = len(cards) >= limits.DIRECTORY_PAGE
+    return Agents(list(map(_card, cards)), cursor=cards[-1].name if more else None)
