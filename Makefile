@@ -1,7 +1,7 @@
 # Each target makes a virtual environment of its own, so all that it needs is Python 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: bench booking-artifact demo mixed-sim samples test test-integration test-lowest lint clean
+.PHONY: bench booking-artifact demo mutants mixed-sim samples test test-integration test-lowest lint clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/sharness demo
@@ -31,6 +31,10 @@ test-lowest:
 	@.venv-lowest/bin/python -m pip install --quiet --disable-pip-version-check uv
 	@.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable '.[test,redis,postgres]'
 	.venv-lowest/bin/pytest -n 2 $(ARGS)
+
+# Not part of CI: it takes many CPU minutes. ARGS="--help" lists its options.
+mutants: .venv-test/installed
+	.venv-test/bin/python -m mutants $(ARGS)
 
 # Writes tests/release/samples/$(VERSION). Samples that have been released are never written again.
 samples: .venv-test/installed
