@@ -5,15 +5,12 @@ from itertools import permutations
 import msgspec
 import pytest
 
-from sharness.contracts import load_contract
+from rooms import Room
 from sharness_protocol.communication.content import data_part
 from sharness_protocol.norms import controls as c
-from sharness_protocol.norms.audit import audit
 from sharness_protocol.norms.collectives import Question, commitment
-from sharness_protocol.norms.contracts import to_json
-from sharness_protocol.norms.ledger import Concluded, Ledger
+from sharness_protocol.norms.ledger import Concluded
 from sharness_protocol.norms.schemas import misfit, schema_problem
-from signed_history import History
 
 
 def reduced(how, values):
@@ -76,42 +73,6 @@ def test_costly_schemas_are_cut_short():
         assert schema_problem(schema := {"$ref": "#/$defs/d0", "$defs": defs}) is None
         assert "too many steps" in misfit(schema, 1)
     assert "does not match" in misfit({"pattern": "^(a+)+$"}, "a" * 5000 + "!")
-
-
-class Room:
-    """A history in which every post is certified, whatever the Ledger thinks of it."""
-
-    def __init__(self, *names):
-        self.history, self.ledger, self.posts = History(*names), Ledger(names), []
-
-    def draft(self, author, value=None, control=None):
-        content = None if value is None else [data_part(value)]
-        return self.history.post(author, content, control=control and to_json(control))
-
-    def post(self, author, value=None, control=None, now=0):
-        self.posts.append(post := self.draft(author, value, control))
-        self.history.add(author, post)
-        self.happened = self.ledger.apply(post, now)
-        return post.id
-
-    def agree(self, name, **cast):
-        proposer, *others = self.ledger.members
-        id = self.post(proposer, control=c.Propose(load_contract(name), cast))
-        for member in others:
-            assert self.run is None
-            self.post(member, control=c.Decide(id, "accept"))
-        return id
-
-    def ask(self, author, question):
-        sent_at = self.draft(author, "?").post.sent_at
-        return self.post(author, "?", c.Request(question, sent_at + round(1000 * question.deadline_seconds)))
-
-    @property
-    def run(self):
-        return self.ledger.contracts.run
-
-    def audit(self):
-        return audit(self.ledger.members, self.posts)
 
 
 def test_a_sealed_answer_can_be_neither_changed_nor_copied():
