@@ -1,0 +1,63 @@
+"""Colluders who tell one deliberate lie at a time, and read what the endpoint says back."""
+
+from random import Random
+
+from colluders import Surrounded
+from sharness_protocol.communication.content import parse_content
+from sharness_protocol.communication.messages import Bundle
+from sharness_protocol.communication.records import Claim, Post
+from sharness_protocol.core import node as n
+from sharness_protocol.core.encoding import digest, encode
+from sharness_protocol.endpoint import api
+from sharness_protocol.firewall.policy import parse_policy
+
+THREE = "bob", "carol", "dave"
+
+
+class Liars(Surrounded):
+    def __init__(self, others=THREE, genesis=True):
+        self._policy = parse_policy("")
+        super().__init__(Random(0), others)
+        if genesis:
+            self.commit("bob", self.post("bob", "genesis"))
+
+    def restart(self):
+        super().restart()
+        self.tell(n.PolicyChanged(self._policy))
+
+    def set_policy(self, text):
+        self._policy = parse_policy(text)
+        self.tell(n.PolicyChanged(self._policy))
+
+    def post(self, author, content="hi", salt=None, **fields):
+        parts = parse_content(content) if content else []
+        return encode(Post(author, salt or self.random.randbytes(22), parts, int(1000 * self.now), **fields))
+
+    def commit(self, author, *posts):
+        height, bundle = self.head[0], self.proposal(self.record(author, *posts))
+        self.say(author, bundle)
+        self.endorse(bundle.proposal)
+        assert self.head[0] == height + 1
+        self.heard()
+
+    def vote(self, signer, kind, round, record, post=None, reason=""):
+        claim = Claim(kind, round, record, post=digest("post", post) if post else b"", reason=reason)
+        self.say(signer, Bundle(self.head[0], None, (self.statement(signer, self.head[0], claim),)))
+
+    def heard(self, kind=object):
+        """The messages of this kind since the last call, each with its recipients."""
+        tapped = [self._tap.submitted(sent.message) for sent in self.sent if sent.link == "router"]
+        self.sent.clear()
+        return [(each.message, each.recipients) for each in tapped if each and isinstance(each.message, kind)]
+
+    def answer(self, author, *posts, round=0):
+        """Propose these posts. Returns `ACTION`, the reason in a REFUSE, or None if there is no answer."""
+        self.heard()
+        self.say(author, self.proposal(self.record(author, *posts), round))
+        claims = [said.claim for bundle, _ in self.heard(Bundle) for said in bundle.statements]
+        answers = [each for each in claims if each.round == round and each.kind in ("ACTION", "REFUSE")]
+        return answers[-1].reason or "ACTION" if answers else None
+
+    @property
+    def delivered(self):
+        return len(self.ask(api.ReadInbox()).deliveries)
