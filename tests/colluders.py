@@ -27,9 +27,9 @@ from sharness_protocol.communication.router_wire import (
 from sharness_protocol.communication.sealing import encrypt, seal
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import WIRE_VERSION, digest, encode
-from sharness_protocol.endpoint import keys
 from sharness_protocol.endpoint.endpoint import Endpoint
 from sharness_protocol.endpoint.settings import ROUTER
+from sharness_protocol.endpoint.store import tables
 from sharness_protocol.identity.addresses import format_address
 from sharness_sim.cluster import REGISTRY_KEY, card_of, keys_of, settings_of
 from sharness_sim.engine.storage import StableStorage
@@ -95,7 +95,7 @@ class Surrounded(Hosted):
         self.id, self.address = conversation_id(REGISTRY_KEY, self.members), format_address(self.members, ME)
         self._tap, self._numbers = Wiretap(), count(1)
         self._tap.learn(self.id, KEY)
-        super().__init__(lambda: Endpoint(settings_of(ME)), {keys.SELF: encode(card_of(ME))})
+        super().__init__(lambda: Endpoint(settings_of(ME)), {tables.SELF.prefix: encode(card_of(ME))})
 
     def restart(self):
         super().restart()
@@ -106,8 +106,8 @@ class Surrounded(Hosted):
     @property
     def head(self):
         """The next height, and the hash of the record before it."""
-        row = self.storage.rows.get(keys.live(self.id) + b"head")
-        return ((summary := keys.SUMMARY.decode(row)).records, summary.head) if row else (0, NO_HASH)
+        row = self.storage.rows.get(tables.HEAD.key(b"", self.id))
+        return ((summary := tables.SUMMARIES.decode(row)).records, summary.head) if row else (0, NO_HASH)
 
     def say(self, sender, message, change=encode):
         """`change` turns the value that is about to be encrypted into bytes."""

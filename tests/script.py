@@ -7,8 +7,9 @@ import msgspec
 from sharness_protocol.communication.router import Router
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest
-from sharness_protocol.endpoint import api, keys
+from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.endpoint import Endpoint
+from sharness_protocol.endpoint.store import tables
 from sharness_protocol.firewall.policy import parse_policy
 from sharness_protocol.identity.registry import Registry
 from sharness_sim import StableStorage
@@ -83,7 +84,7 @@ class Script:
         return [delivery["content"][0]["text"] for delivery in self.inbox(name)]
 
     def records(self, name):
-        return len(keys.under(b"record/", self.storage[name].rows))
+        return len(tables.RECORDS.all(self.storage[name].rows))
 
     def wait(self, seconds):
         end = self.now + seconds

@@ -9,8 +9,8 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import digest, encode
 from sharness_protocol.core.node import Node, Write
 from sharness_protocol.endpoint.endpoint import Endpoint
-from sharness_protocol.endpoint.keys import SELF
 from sharness_protocol.endpoint.settings import REGISTRY, ROUTER, Settings
+from sharness_protocol.endpoint.store.tables import SELF
 from sharness_protocol.firewall.policy import Policy
 from sharness_protocol.identity.cards import Card, issue_card
 from sharness_protocol.identity.keys import Keys
@@ -99,4 +99,4 @@ def register(model: SystemModel, name: str) -> None:
     """Store what registering would have."""
     card = encode(card_of(name))
     model.storage(REGISTRY).perform(Write(0, {card_key(name): card}))
-    model.storage(name).perform(Write(0, {SELF: card}))
+    model.storage(name).perform(Write(0, {SELF.key(): card}))

@@ -5,10 +5,11 @@ from sharness.history.proof_export import export_contradictions, export_proof
 from sharness.runtime.sqlite import SqliteDisk, StoreReader
 from sharness_protocol.communication.records import CertifiedRecord, Claim, Contradiction, Kind, SignedRecord
 from sharness_protocol.core import limits
-from sharness_protocol.core.encoding import encode
+from sharness_protocol.core.encoding import encode, ordinal
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.core.node import Write
-from sharness_protocol.endpoint import keys
+from sharness_protocol.endpoint.store import tables
+from sharness_protocol.endpoint.store.rows import Charter, Mark, Summary
 from sharness_protocol.firewall.policy import parse_policy
 from sharness_protocol.institutions.proofs import verify
 from signed_history import CONVERSATION_KEY, REGISTRY_KEY, History
@@ -26,16 +27,20 @@ def reader(tmp_path_factory):
     head = HISTORY.excerpts[-1].record.hash()
     votes = [UNBORN.statement("mallory", Claim(Kind.ACTION, 0, byte * 32), 0) for byte in (b"1", b"2")]
     rows = {
-        keys.SUMMARIES + b"agent:bob": keys.Summary(conversation, ("alice", "bob"), 3, head, 4, 0),
-        keys.live(conversation) + b"charter": keys.Charter(HISTORY.cards, CONVERSATION_KEY),
-        keys.mark(conversation, "ff" * 20): keys.Mark(2, bytes(32), "refused"),
-        keys.live(UNBORN.members.id) + b"charter": keys.Charter(UNBORN.cards, CONVERSATION_KEY),
-        keys.EVIDENCE + UNBORN.members.id + b"mallory": Contradiction(0, *votes),
+        tables.SUMMARIES.prefix + b"agent:bob": Summary(conversation, ("alice", "bob"), 3, head, 4, 0),
+        tables.CHARTER.key(b"", conversation): Charter(HISTORY.cards, CONVERSATION_KEY),
+        tables.MARKS.key(tables.mark_name(conversation, "ff" * 20)): Mark(2, bytes(32), "refused"),
+        tables.CHARTER.key(b"", UNBORN.members.id): Charter(UNBORN.cards, CONVERSATION_KEY),
+        tables.EVIDENCE.prefix + UNBORN.members.id + b"mallory": Contradiction(0, *votes),
     }
     for height, one in enumerate(HISTORY.excerpts):
         signed = SignedRecord(one.record, one.signature, tuple(post.raw for post in one.posts))
-        rows[keys.record(conversation, height)] = CertifiedRecord(signed, one.action, one.durability)
-        rows |= {keys.mark(conversation, post.id): keys.Mark(height) for post in one.posts}
+        rows[tables.RECORDS.key(ordinal(height), conversation)] = CertifiedRecord(
+            signed, one.action, one.durability
+        )
+        rows |= {
+            tables.MARKS.key(tables.mark_name(conversation, post.id)): Mark(height) for post in one.posts
+        }
     path = tmp_path_factory.mktemp("evidence") / "store.db"
     with SqliteDisk(path) as disk:
         trio.run(disk.run, [Write(1, {key: encode(value) for key, value in rows.items()})])

@@ -9,10 +9,11 @@ from sharness_protocol.communication import records as r
 from sharness_protocol.communication.content import parse_content
 from sharness_protocol.communication.members import conversation_id
 from sharness_protocol.core import limits
-from sharness_protocol.core.encoding import encode
+from sharness_protocol.core.encoding import encode, ordinal
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.core.node import Write
-from sharness_protocol.endpoint import keys
+from sharness_protocol.endpoint.store import tables
+from sharness_protocol.endpoint.store.rows import Summary
 
 
 class Store:
@@ -34,15 +35,21 @@ class Store:
             self._clock += 1
             parts = parse_content(content) if content else []
             posts.append(r.OpenPost.of(r.Post(peer, r.make_salt(self._clock, bytes(16)), parts, self._clock)))
-        id, key = conversation_id(bytes(32), ["alice", peer]), keys.SUMMARIES + f"agent:{peer}".encode()
-        old = (stored := self.disk.get(key)) and keys.SUMMARY.decode(stored)
+        id, key = (
+            conversation_id(bytes(32), ["alice", peer]),
+            tables.SUMMARIES.prefix + f"agent:{peer}".encode(),
+        )
+        old = (stored := self.disk.get(key)) and tables.SUMMARIES.decode(stored)
         height, head, count = (old.records, old.head, old.posts) if old else (0, r.NO_HASH, 0)
         record = r.Record(id, height, head, peer, tuple(post.hash for post in posts))
         signed = r.SignedRecord(record, bytes(64), tuple(post.raw for post in posts))
         votes = [r.Certificate(kind, 0, ()) for kind in (r.Kind.ACTION, r.Kind.DURABLE)]
         count += sum(map(bool, contents))
-        summary = keys.Summary(id, ("alice", peer), height + 1, record.hash(), count, self._clock)
-        rows = {keys.record(id, height): encode(r.CertifiedRecord(signed, *votes)), key: encode(summary)}
+        summary = Summary(id, ("alice", peer), height + 1, record.hash(), count, self._clock)
+        rows = {
+            tables.RECORDS.key(ordinal(height), id): encode(r.CertifiedRecord(signed, *votes)),
+            key: encode(summary),
+        }
         await self.disk.run([Write(1, rows)])
 
     async def find(self, query, address=""):

@@ -11,8 +11,9 @@ from sharness_protocol.communication.sealing import encrypt
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
-from sharness_protocol.endpoint import api, keys
+from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.settings import Settings
+from sharness_protocol.endpoint.store import tables
 from sharness_protocol.norms.schemas import misfit, schema_problem
 from sharness_sim.cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
 
@@ -116,7 +117,7 @@ def test_two_false_claims_of_a_later_height_are_each_checked_once():
     script = Script("alice", "bob", "carol")
     script.send("alice", "group:bob,carol", "genesis")
     id = conversation_id(REGISTRY_KEY, script.names)
-    key = keys.CHARTER.decode(script.storage["bob"].rows[keys.live(id) + b"charter"]).key
+    key = tables.CHARTER.decode(script.storage["bob"].rows[tables.CHARTER.key(b"", id)]).key
     everyone = tuple(card_of(name).id for name in script.names)
 
     def claim(liar):

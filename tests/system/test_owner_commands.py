@@ -13,7 +13,7 @@ from sharness.runtime.sqlite import SqliteDisk
 from sharness_protocol.communication.records import Claim, Contradiction, Kind, Statement
 from sharness_protocol.core.encoding import encode
 from sharness_protocol.core.node import Write, prefix_end
-from sharness_protocol.endpoint import keys
+from sharness_protocol.endpoint.store import tables
 from sharness_protocol.firewall.policy import Policy, parse_policy
 from sharness_protocol.identity.keys import Keys
 from signed_history import REGISTRY_KEY, History
@@ -153,11 +153,13 @@ def test_a_contradiction_exports_and_verifies(pair, tmp_path):
     # No correct endpoint contradicts itself, so sign with ann's key and store it as ben's endpoint would.
     liar = Keys(bytes.fromhex((pair.dir / "agents/ann/private.key").read_text()))
     with SqliteDisk(pair.dir / "agents/ben/store.db") as disk:
-        [summary] = disk.scan(keys.SUMMARIES, prefix_end(keys.SUMMARIES)).values()
-        id = keys.SUMMARY.decode(summary).conversation
+        [summary] = disk.scan(tables.SUMMARIES.prefix, prefix_end(tables.SUMMARIES.prefix)).values()
+        id = tables.SUMMARIES.decode(summary).conversation
         claims = [Claim(Kind.ACTION, 0, byte * 32) for byte in (b"1", b"2")]
         votes = [Statement("ann", claim, liar.sign(claim.hash(id, 9))) for claim in claims]
-        trio.run(disk.run, [Write(1, {keys.EVIDENCE + id + b"ann": encode(Contradiction(9, *votes))})])
+        trio.run(
+            disk.run, [Write(1, {tables.EVIDENCE.prefix + id + b"ann": encode(Contradiction(9, *votes))})]
+        )
     ok(pair.run(*asking, "-o", tmp_path / "lie.json"))
     assert "At height 9, agent:ann signed two different" in ok(pair.run("verify", tmp_path / "lie.json"))
 

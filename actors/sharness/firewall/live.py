@@ -12,7 +12,7 @@ import trio
 
 from sharness_protocol.core import limits
 from sharness_protocol.core.node import PolicyChanged
-from sharness_protocol.endpoint.firewall import Screening
+from sharness_protocol.endpoint.gatekeeper import Screening
 from sharness_protocol.firewall.policy import Policy
 
 from ..errors import ClusterError

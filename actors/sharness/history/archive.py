@@ -15,7 +15,7 @@ from typing import TypeVar
 import trio
 
 from sharness_protocol.core import limits
-from sharness_protocol.endpoint import keys
+from sharness_protocol.endpoint.store import tables
 
 from ..runtime.ports import DiskError
 from .reader import History, Page
@@ -47,7 +47,7 @@ class Archive:
 
         def count() -> tuple[int, int]:
             with History(self._store, self._name) as history:
-                return history.count(keys.DELIVERIES), history.count(keys.HELD)
+                return history.count(tables.INBOX.prefix), history.count(tables.HELD.prefix)
 
         return await trio.to_thread.run_sync(count, abandon_on_cancel=True)
 

@@ -10,7 +10,7 @@ import trio
 
 from sharness_protocol.communication.content import data_part
 from sharness_protocol.communication.records import Post
-from sharness_protocol.endpoint.firewall import Screening
+from sharness_protocol.endpoint.gatekeeper import Screening
 from sharness_protocol.firewall.policy import Subject
 
 from ..firewall.check import rule_of

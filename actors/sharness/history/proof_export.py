@@ -1,22 +1,15 @@
 """Exporting proofs from an endpoint's store, beside the running endpoint or without it."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from itertools import chain
 
 from msgspec import Struct
 
 from sharness_protocol.communication.members import conversation_id
-from sharness_protocol.communication.records import (
-    CERTIFIED_RECORD,
-    CONTRADICTION,
-    CertifiedRecord,
-    Post,
-    open_post,
-)
+from sharness_protocol.communication.records import Post, open_post
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
-from sharness_protocol.core.node import prefix_end
-from sharness_protocol.endpoint import keys
+from sharness_protocol.endpoint.store.read_model import ReadModel
 from sharness_protocol.identity.addresses import format_address, parse_address
 from sharness_protocol.institutions.layout import too_large
 from sharness_protocol.institutions.proofs import Excerpt, write_contradiction, write_history
@@ -59,10 +52,10 @@ def export_proof(
     """
     members = parse_address(address, me)
     address, conversation = format_address(members, me), conversation_id(registry_key, members)
-    stored = reader.get(keys.SUMMARIES + address.encode())
-    if stored is None:
+    model = ReadModel(reader)
+    if (summary := model.summary(address)) is None:
         raise Failure("unknown_conversation", f"agent:{me} has no history with {address}")
-    head = keys.SUMMARY.decode(stored).records - 1
+    head = summary.records - 1
     wanted = {post_id.strip().lower() for post_id in post_ids}
     if wanted and (first is not None or last is not None):
         raise Failure("invalid_range", "select either posts or a range of heights, not both")
@@ -70,13 +63,13 @@ def export_proof(
     if not 0 <= first <= last:
         raise Failure("invalid_range", f"the range is empty: {address} has the heights 0 to {head}")
     if wanted:
-        heights = {_height_of(reader, conversation, post_id, address) for post_id in sorted(wanted)}
+        heights = {_height_of(model, conversation, post_id, address) for post_id in sorted(wanted)}
         spans = [(height, height) for height in sorted(heights | {0})]
     else:
         spans = [(0, 0), (max(first, 1), last)]
 
     excerpts, withheld, size = [], {}, 0
-    for certified in chain.from_iterable(_records(reader, conversation, *span) for span in spans):
+    for certified in chain.from_iterable(model.records(conversation, *span) for span in spans):
         signed, shown = certified.signed, []
         for post in map(open_post, signed.posts):
             if not (post.id in wanted if wanted else signed.record.height >= first):
@@ -99,37 +92,22 @@ def export_proof(
     return ExportedProof(write_history(registry_key, excerpts), count, withheld)
 
 
-def _height_of(reader: StoreReader, conversation: bytes, post_id: str, address: str) -> int:
+def _height_of(model: ReadModel, conversation: bytes, post_id: str, address: str) -> int:
     if len(post_id) != _POST_ID_DIGITS or post_id.strip("0123456789abcdef"):
         problem = f"{post_id[:80]!a} is not a post id, which has {_POST_ID_DIGITS} hexadecimal digits"
         raise Failure("unknown_post", problem)
-    stored = reader.get(keys.mark(conversation, post_id))
-    if stored is None or (mark := keys.MARK.decode(stored)).judged is not None:
+    if (height := model.height_of(conversation, post_id)) is None:
         raise Failure("unknown_post", f"the history with {address} has no post {post_id}")
-    return mark.height
-
-
-def _records(reader: StoreReader, conversation: bytes, first: int, last: int) -> Iterator[CertifiedRecord]:
-    end = keys.record(conversation, last + 1)
-    while rows := reader.scan(keys.record(conversation, first), end, max_bytes=limits.RECORD_BYTES):
-        yield from map(CERTIFIED_RECORD.decode, rows.values())
-        first += len(rows)
+    return height
 
 
 def export_contradictions(
     reader: StoreReader, me: str, address: str | None = None, *, registry_key: bytes
 ) -> list[ExportedContradiction]:
     """A proof for each member caught contradicting itself, at `address` or anywhere. None shows a post."""
-    prefix = keys.EVIDENCE
-    if address is not None:
-        prefix += conversation_id(registry_key, parse_address(address, me))
+    only = b"" if address is None else conversation_id(registry_key, parse_address(address, me))
     exported = []
-    for key, value in reader.scan(prefix, prefix_end(prefix)).items():
-        conversation = key.removeprefix(keys.EVIDENCE)[:32]
-        charter = reader.get(keys.live(conversation) + b"charter")
-        if charter is None:  # the endpoint has forgotten who the members of an abandoned GENESIS were
-            continue
-        cards, contradiction = keys.CHARTER.decode(charter).cards, CONTRADICTION.decode(value)
+    for cards, contradiction in ReadModel(reader).contradictions(only):
         where = format_address((card.name for card in cards), me)
         proof = write_contradiction(registry_key, cards, contradiction)
         exported.append(ExportedContradiction(where, contradiction.first.signer, proof))

@@ -1,24 +1,22 @@
 """Pages of conversations and posts, from a read-only connection. A page's cost does not grow with history."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from sharness_protocol.communication.content import timestamp
-from sharness_protocol.communication.records import CERTIFIED_RECORD, POST, OpenPost, SignedRecord
+from sharness_protocol.communication.records import POST, OpenPost, SignedRecord
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.core.node import prefix_end
-from sharness_protocol.endpoint import keys
+from sharness_protocol.endpoint.store.read_model import ReadModel
+from sharness_protocol.endpoint.store.rows import Summary
 from sharness_protocol.identity.addresses import format_address, parse_address
 
 from ..runtime.ports import DiskError
 from ..runtime.sqlite import StoreReader
-
-_ROWS_PER_READ = 64
 
 
 class Page(Struct, frozen=True):
@@ -69,7 +67,7 @@ class History(StoreReader):
 
     def __init__(self, store: Path, name: str) -> None:
         super().__init__(store)
-        self._name = name
+        self._name, self.model = name, ReadModel(self)
 
     def revision(self) -> int:
         """A number that changes whenever the store does."""
@@ -82,30 +80,19 @@ class History(StoreReader):
         with self._explained():
             return int(self._db.execute(query, (prefix, prefix_end(prefix))).fetchone()[0])
 
-    def summary(self, address: str) -> keys.Summary | None:
-        canonical = format_address(parse_address(address, self._name), self._name)
-        stored = self.get(keys.SUMMARIES + canonical.encode())
-        return keys.SUMMARY.decode(stored) if stored else None
-
-    def summaries(self, start: str = "") -> Iterator[tuple[str, keys.Summary]]:
-        """Each conversation from the address `start` on, in the order of their addresses."""
-        key = keys.SUMMARIES + start.encode()
-        while rows := self.scan(key, prefix_end(keys.SUMMARIES), _ROWS_PER_READ):
-            for key, value in rows.items():
-                yield key.removeprefix(keys.SUMMARIES).decode(), keys.SUMMARY.decode(value)
-            key += b"\0"
+    def summary(self, address: str) -> Summary | None:
+        return self.model.summary(format_address(parse_address(address, self._name), self._name))
 
     def record(self, conversation: bytes, height: int) -> SignedRecord:
-        stored = self.get(keys.record(conversation, height))
-        if stored is None:
+        if (certified := self.model.record(conversation, height)) is None:
             raise DiskError(f"{self.path} is damaged: a conversation lacks its record {height}")
-        return CERTIFIED_RECORD.decode(stored).signed
+        return certified.signed
 
     def conversations(self, query: str = "", cursor: str = "", limit: int = limits.HISTORY_PAGE) -> Page:
         """The conversations in which each word of `query` is part of some member's name."""
         words = re.sub(r"(agent|group)\s*:|,", " ", query.lower()).split()
         page = Filling(limit)
-        for address, summary in self.summaries(cursor):
+        for address, summary in self.model.summaries(cursor):
             if page.full:
                 return Page(page.items, address)
             names = " ".join(summary.members)
@@ -139,7 +126,7 @@ class History(StoreReader):
         return Page(page.items[::-1])
 
 
-def _show_summary(address: str, summary: keys.Summary) -> dict[str, Any]:
+def _show_summary(address: str, summary: Summary) -> dict[str, Any]:
     return {
         "address": address,
         "members": [f"agent:{name}" for name in summary.members],

@@ -141,7 +141,7 @@ class SearchIndex:
     def _survey(self, db: sqlite3.Connection) -> Iterator[tuple[int, bytes, str, int, bytes, int]]:
         """For each conversation that is behind: its next record's clock, and where it stands."""
         indexed = {row[0]: row[1:] for row in db.execute("SELECT hash, records, head FROM conversations")}
-        for address, summary in self._history.summaries():
+        for address, summary in self._history.model.summaries():
             height, head = indexed.pop(summary.conversation, (0, NO_HASH))
             if height < summary.records:
                 clock = self._clock(summary.conversation, height)

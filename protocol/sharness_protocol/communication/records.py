@@ -31,6 +31,11 @@ class Post(Value, frozen=True):
     control: dict[str, Any] | None = None
     """What the post means to the endpoints (see `norms`). A post with no content is for them alone."""
 
+    @property
+    def is_the_agents(self) -> bool:
+        """Whether the author's agent said it, and not just its owner or its endpoint."""
+        return bool(self.content) or (self.control or {}).get("kind") == "commit"
+
 
 def make_salt(sent_at: int, random: bytes) -> bytes:
     """Six bytes of clock, then 16 random ones. The clock leads the id, which keeps its index compact."""

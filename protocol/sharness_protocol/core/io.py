@@ -5,13 +5,12 @@ Event all writes become one atomic batch, and everything said waits until that b
 earlier one has completed. So no part has to think about "store before sending": a Crash can only
 lose what nobody was told about.
 
-Work that waits for a read or a timer is a typed record. A part hands it in with the request, and
-gets it back through `resume` when the wait ends.
+Work that must wait for a read or a timer names the function that goes on with it. Those functions live
+only in memory: after a Crash, each part finds its unfinished work in the store.
 """
 
 from collections import deque
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
 
 from nacl.utils import randombytes_deterministic
 
@@ -28,10 +27,8 @@ from .node import (
     prefix_end,
 )
 
-
-class Part(Protocol):
-    def resume(self, waiting: Any, rows: Rows) -> None:
-        """Go on with `waiting`. `rows` is what its read found, and empty after a write or a timer."""
+Then = Callable[[], object]
+WithRows = Callable[[Rows], object]
 
 
 class Entropy:
@@ -56,13 +53,17 @@ class Io:
         self.random = Entropy(seed).take
         self._last_id = 0
         self._batch: dict[bytes, bytes | None] = {}
-        self._after_batch: list[tuple[Part, object]] = []
+        self._after_batch: list[Then] = []
         self._reads: list[Read | Scan] = []
         self._ungated: list[Effect] = []
         self._said: list[Effect] = []
         self._gate: deque[tuple[int, list[Effect]]] = deque()  # unfinished writes, and what each holds back
-        self._waiting: dict[int, list[tuple[Part, object]]] = {}
-        self._timers: dict[str, tuple[Part, object]] = {}
+        self._waiting: dict[int, WithRows] = {}
+        self._timers: dict[str, Then] = {}
+
+    @property
+    def now_ms(self) -> int:
+        return int(self.now * 1000)
 
     def next_id(self) -> int:
         self._last_id += 1
@@ -74,28 +75,31 @@ class Io:
     def delete(self, key: bytes) -> None:
         self._batch[key] = None
 
-    def when_stored(self, part: Part, waiting: object) -> None:
-        """Resume once this Event's writes have completed."""
-        self._after_batch.append((part, waiting))
+    def when_stored(self, then: Then) -> None:
+        """Go on once this Event's writes have completed."""
+        self._after_batch.append(then)
 
-    def read(self, keys: Sequence[bytes], part: Part, waiting: object) -> None:
-        self._ask(Read(self.next_id(), keys), part, waiting)
+    def read(self, keys: Sequence[bytes], then: WithRows) -> None:
+        self._ask(Read(self.next_id(), keys), then)
+
+    def after_reads(self, then: Then) -> None:
+        """Go on after every earlier Storage Request, and so after the Events that are already waiting."""
+        self.read([], lambda rows: then())
 
     def scan(
         self,
         prefix: bytes,
-        part: Part,
-        waiting: object,
+        then: WithRows,
         *,
         start: bytes | None = None,
         limit: int | None = None,
         max_bytes: int | None = None,
     ) -> None:
-        self._ask(Scan(self.next_id(), start or prefix, prefix_end(prefix), limit, max_bytes), part, waiting)
+        self._ask(Scan(self.next_id(), start or prefix, prefix_end(prefix), limit, max_bytes), then)
 
-    def _ask(self, request: Read | Scan, part: Part, waiting: object) -> None:
+    def _ask(self, request: Read | Scan, then: WithRows) -> None:
         self._reads.append(request)
-        self._waiting[request.id] = [(part, waiting)]
+        self._waiting[request.id] = then
 
     def emit(self, effect: Effect) -> None:
         """Say something to the outside, once everything written so far is safe."""
@@ -104,8 +108,8 @@ class Io:
     def note(self, name: str, value: float = 1) -> None:
         self._ungated.append(Note(name, value))
 
-    def set_timer(self, timer: str, delay: float, part: Part, waiting: object) -> None:
-        self._timers[timer] = part, waiting
+    def set_timer(self, timer: str, delay: float, then: Then) -> None:
+        self._timers[timer] = then
         self._ungated.append(SetTimer(timer, delay))
 
     def cancel_timer(self, timer: str) -> None:
@@ -117,15 +121,13 @@ class Io:
 
     def fired(self, timer: str) -> None:
         if timer in self._timers:
-            part, waiting = self._timers.pop(timer)
-            part.resume(waiting, {})
+            self._timers.pop(timer)()
 
     def completed(self, event: StorageCompleted) -> None:
         """Open the gate as far as this completion allows, and resume the work that waited for it."""
         if self._gate and self._gate[0][0] == event.request:
             self._ungated += self._gate.popleft()[1]
-        for part, waiting in self._waiting.pop(event.request):
-            part.resume(waiting, event.rows)
+        self._waiting.pop(event.request)(event.rows)
 
     def finish(self) -> list[Effect]:
         """End the Event, and return its Effects."""
@@ -134,7 +136,8 @@ class Io:
             write = Write(self.next_id(), self._batch)
             effects.append(write)
             self._gate.append((write.id, []))
-            self._waiting[write.id] = self._after_batch
+            stored = self._after_batch
+            self._waiting[write.id] = lambda rows: [then() for then in stored]
             self._batch, self._after_batch = {}, []
         if self._reads:
             effects += self._reads

@@ -1,1 +1,11 @@
-"""The Endpoint Node: the only place where the layers are wired together."""
+"""The Endpoint Node. Calls go down this list, and what happened comes back up as typed values.
+
+endpoint      the switchboard
+sending       a request, through the disclose gate, into an outbox; and what became of it
+loader        which conversations are in memory, and their mail
+delivery      a certified post, through the process and rely gates, to the inbox or to be held
+conversation  one log: proposing, voting, catching up and norms
+gatekeeper    applies the owner's policy
+links         to the Router and the Registry
+store         every table
+"""

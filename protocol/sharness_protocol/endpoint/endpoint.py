@@ -1,12 +1,11 @@
 """The Endpoint Node: one agent's identity, firewall, and own copy of every conversation.
 
-It is only a switchboard. Each Event goes to the part that owns it; then the parts that were touched
-settle, and `Io` turns all that they did into one write and the words that wait for it.
+It is only a switchboard. Each Event goes to the part that owns it, and each thing that a conversation
+reports goes to the parts that it concerns. Then `Io` turns all that they did into one write, and the
+words that wait for it.
 """
 
-from typing import Literal
-
-from msgspec import Struct
+from functools import partial
 
 from ..communication.members import conversation_id
 from ..communication.router_wire import SignedMessage, Welcome
@@ -16,26 +15,22 @@ from ..core.failures import Failure
 from ..core.io import Io
 from ..firewall.policy import Policy
 from ..identity.addresses import parse_address
-from . import api, keys
-from .conversations import Conversations
-from .directory import Directory
-from .gathers import Gathers
-from .intake import Intake
+from . import api
+from .conversation.outputs import Committed, Output, PostCertified, PostFailed
+from .delivery import notices
+from .delivery.held import HeldDeliveries
+from .delivery.inbox import Inbox
+from .delivery.pipeline import Pipeline
+from .gatekeeper import Gatekeeper
+from .links.registry_link import RegistryLink
+from .links.router_link import RouterLink
+from .loader import Loaded, Loader
+from .sending.gathers import Gathers
+from .sending.intake import Intake
+from .sending.receipts import Receipts
 from .settings import REGISTRY, ROUTER, Settings
-from .shared import Shared
-
-_UNFINISHED_WORK = (keys.TRIPPED, keys.GATHERS, keys.UNFINISHED, keys.BUSY)
-
-
-class _ContractsQuery(Struct, frozen=True):
-    request: int
-    io: Io
-    conversations: Conversations
-
-    def opened(self, id: bytes) -> None:
-        conversation = self.conversations.get(id)
-        nothing: dict[str, object] = {"in_force": None, "proposed": []}
-        self.io.emit(n.Reply(self.request, conversation.norms.describe() if conversation else nothing))
+from .store import tables as t
+from .store.scope import Scope
 
 
 class Endpoint:
@@ -43,8 +38,7 @@ class Endpoint:
 
     def __init__(self, settings: Settings, policy: Policy | None = None) -> None:
         self._settings, self._first_policy = settings, policy or Policy()
-        self._deferred: list[n.Event] | None = []  # until boot has found all unfinished work
-        self._boot_rows: n.Rows = {}
+        self._deferred: list[n.Event] | None = []  # until boot has loaded all unfinished work
 
     def handle(self, event: n.Event, now: float) -> list[n.Effect]:
         if isinstance(event, n.Boot):
@@ -59,41 +53,68 @@ class Endpoint:
             self._dispatch(event)
         else:
             self._deferred.append(event)
-        self._settle()
+        self._advance()
         return io.finish()
 
-    def _settle(self) -> None:
-        self._intake.settle()
-        self._conversations.settle()
-        self._shared.inbox.settle()
+    def _advance(self) -> None:
+        """Work flows one way, from sends through conversations to the inbox, so one pass finishes it."""
+        self._intake.advance()
+        for loaded, output in self._loader.advance():
+            self._route(loaded, output)
+        self._inbox.announce()
+
+    def _route(self, loaded: Loaded, output: Output) -> None:
+        seat = loaded.conversation.seat
+        match output:
+            case Committed(post):
+                self._gates.learn(post.post)
+                if post.post.author == seat.me and post.post.is_the_agents:
+                    loaded.pipeline.spoke()
+                for delivery in notices.of_post(seat, output):
+                    loaded.pipeline.offer(*delivery)
+            case PostCertified(_, receipt) if receipt:
+                self._receipts.certified(receipt)
+            case PostFailed(_, receipt, reason, message) if receipt:
+                self._receipts.failed(receipt, seat.members.names, reason, message)
+        if output.post.post.control is not None:
+            self._gathers.follow(seat, output)
 
     def _boot(self, seed: bytes) -> None:
         self._io = io = Io(seed)
-        self._shared = shared = Shared(io, self._settings, self._first_policy)
-        self._directory = Directory(io, self._settings, shared.uplink.registered)
-        self._gathers = Gathers(shared)
-        self._conversations = Conversations(shared, self._gathers)
-        self._intake = Intake(shared, self._conversations, self._directory, self._gathers)
-        for prefix in _UNFINISHED_WORK:
-            io.scan(prefix, self, "found")
-        io.read([keys.SELF, keys.LAST_DELIVERY, keys.LAST_DECISION], self, "all found")
+        settings = self._settings
+        self._router = RouterLink(io, settings)
+        self._registry = RegistryLink(io, settings, self._router.registered)
+        self._gates = Gatekeeper(io, self._first_policy)
+        self._inbox = Inbox(io)
+        self._held = HeldDeliveries(io, settings.name, self._inbox, self._gates)
+        self._make_pipeline = partial(Pipeline, self._gates, self._inbox, self._held)
+        self._loader = Loader(io, settings, self._router, self._gates, self._make_pipeline)
+        self._receipts = Receipts(io, self._router, self._tell)
+        self._gathers = Gathers(io, settings.name, self._receipts, self._tell)
+        self._intake = Intake(
+            io, settings, self._loader, self._registry, self._gates, self._receipts, self._gathers
+        )
+        found: n.Rows = {}
+        for table in (t.TRIPPED, t.GATHERS, t.UNFINISHED, t.BUSY):
+            io.scan(table.prefix, found.update)
+        io.scan(t.LIVE + t.NO_CONVERSATION, found.update)
+        singles = [table.key() for table in (t.SELF, t.LAST_DELIVERY, t.LAST_DECISION)]
+        io.read(singles, lambda rows: self._restore(found | rows))
 
-    def resume(self, stage: Literal["found", "all found", "loaded"], rows: n.Rows) -> None:
-        self._boot_rows |= rows
-        if stage == "all found":
-            shared, rows, self._boot_rows = self._shared, self._boot_rows, {}
-            shared.inbox.boot(rows.get(keys.LAST_DELIVERY, b""))
-            shared.firewall.boot(rows.get(keys.LAST_DECISION, b""))
-            shared.held.boot(keys.under(keys.TRIPPED, rows))
-            self._directory.boot(rows.get(keys.SELF))
-            self._gathers.boot(keys.under(keys.GATHERS, rows))
-            self._conversations.boot(keys.under(keys.BUSY, rows), keys.under(keys.UNFINISHED, rows))
-            self._io.read([], self, "loaded")
-        elif stage == "loaded":
-            deferred, self._deferred = self._deferred or [], None
-            for event in deferred:
-                self._dispatch(event)
-                self._settle()
+    def _restore(self, rows: n.Rows) -> None:
+        for part in (self._inbox, self._gates, self._held, self._registry, self._gathers, self._loader):
+            part.boot(rows)
+        self._own_pipeline = self._make_pipeline(Scope(self._io, t.NO_CONVERSATION, lambda id: None), rows)
+        self._io.after_reads(self._start)
+
+    def _start(self) -> None:
+        deferred, self._deferred = self._deferred or [], None
+        for event in deferred:
+            self._dispatch(event)
+            self._advance()
+
+    def _tell(self, delivery: notices.Delivery) -> None:
+        self._own_pipeline.offer(*delivery)
 
     def _dispatch(self, event: n.Event) -> None:
         match event:
@@ -108,69 +129,67 @@ class Endpoint:
                 except Failure as failure:
                     self._io.emit(n.Reply(id, failure))
             case n.LinkDown(link, reason):
-                (self._shared.uplink if link == ROUTER else self._directory).down(reason)
+                (self._router if link == ROUTER else self._registry).down(reason)
             case n.Verdict():
-                self._shared.firewall.verdict(event)
+                self._gates.verdict(event)
             case n.PolicyChanged():
-                self._shared.firewall.change(event)
+                self._gates.change(event)
 
     def _receive(self, link: str, data: bytes) -> None:
         if link == REGISTRY:
-            return self._directory.receive(data)
-        heard = self._shared.uplink.receive(data)
+            return self._registry.receive(data)
+        heard = self._router.receive(data)
         if isinstance(heard, SignedMessage):
-            self._conversations.receive(heard)
+            self._loader.receive(heard)
         elif isinstance(heard, Welcome):
-            for conversation in self._conversations:
-                conversation.reconnected()
+            self._loader.reconnected()
 
     def _serve(self, request: int, body: object) -> None:
-        shared = self._shared
         match body:
             case api.SendPost() | api.ProposeContract() | api.DecideContract():
                 self._intake.submit(request, body)
             case api.ReadInbox(after, limit):
-                shared.inbox.read(request, after, limit)
+                self._inbox.read(request, after, limit)
             case api.Acknowledge(ids):
-                shared.inbox.acknowledge(request, ids)
+                self._inbox.acknowledge(request, ids)
             case api.Register(credential):
-                self._directory.register(request, credential)
+                self._registry.register(request, credential)
             case api.SearchAgents(prefix, after):
-                self._directory.browse(request, prefix, after)
+                self._registry.browse(request, prefix, after)
             case api.GetStatus():
                 self._io.emit(n.Reply(request, self._status()))
             case api.ReadHeld():
-                shared.held.read(request, body)
+                self._held.read(request, body)
             case api.SettleHeld():
-                shared.held.settle(request, body)
+                self._held.settle(request, body)
             case api.ReadDecisions(limit):
-                shared.firewall.read_log(request, limit)
+                self._gates.read_log(request, limit)
             case api.ReadContracts(address):
-                id = conversation_id(self._settings.registry_key, parse_address(address, shared.me))
-                self._conversations.open(id, _ContractsQuery(request, self._io, self._conversations))
+                names = parse_address(address, self._settings.name)
+                id = conversation_id(self._settings.registry_key, names)
+                self._loader.open(id, partial(self._describe_contracts, request, id))
             case _:
                 raise Failure("invalid_request", f"an Endpoint takes no {type(body).__name__}")
 
+    def _describe_contracts(self, request: int, id: bytes) -> None:
+        conversation = self._loader.get(id)
+        nothing: dict[str, object] = {"in_force": None, "proposed": []}
+        self._io.emit(n.Reply(request, conversation.norms.describe() if conversation else nothing))
+
     def _status(self) -> api.Status:
-        shared, directory = self._shared, self._directory
+        router, registry = self._router, self._registry
         problems = {
-            "router": None if shared.uplink.connected else shared.uplink.problem,
-            "registry": directory.denial.message
-            if directory.denial
-            else None
-            if directory.connected
-            else directory.problem,
-            "policy": shared.firewall.error,
-            "loop_breaker": "; ".join(
-                f"holding {address} ({rule})" for address, rule in shared.held.tripped.items()
-            ),
+            "router": None if router.connected else router.problem,
+            "registry": registry.trouble,
+            "policy": self._gates.error,
+            "loop_breaker": "; ".join(f"holding {at} ({rule})" for at, rule in self._held.tripped.items()),
         }
         stalled = [
-            api.Stalled(conversation.channel.address, len(conversation.outbox), conversation.waiting_for())
-            for conversation in self._conversations
+            api.Stalled(conversation.seat.address, len(conversation.outbox), conversation.waiting_for())
+            for conversation in self._loader
             if conversation.outbox
         ]
         told = {subject: problem for subject, problem in problems.items() if problem}
         return api.Status(
-            f"agent:{shared.me}", directory.card, shared.uplink.connected, directory.connected, stalled, told
+            f"agent:{self._settings.name}", registry.card, router.connected, registry.connected, stalled, told
         )

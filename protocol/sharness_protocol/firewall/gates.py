@@ -14,8 +14,8 @@ from ..communication.records import Post
 from ..core import limits
 from ..core.limits import LOOP_LIMITS, LOOP_NONSTOP, LOOP_PAUSE
 from .credentials import fold
+from .normalization import texts_of
 from .patterns import Patterns
-from .readings import texts_of
 from .secrets import find_secret
 
 Positive = Annotated[int, Meta(ge=1, le=10**9)]

@@ -4,6 +4,8 @@
 same results and states. Clocks only decide when `objection` lets a member sign.
 """
 
+from collections.abc import Iterable
+
 import msgspec
 from msgspec import Struct, field
 
@@ -64,8 +66,16 @@ class Ledger:
         self.members = members
         self.operations: dict[str, Operation] = {}
         self.contracts = Contracts()
-        self.changed: dict[str, None] = {}
-        """The ids of the operations that `apply` has changed, for whoever stores them to clear."""
+        self._changed: dict[str, None] = {}
+
+    def restore(self, operations: Iterable[Operation], contracts: Contracts | None) -> None:
+        self.operations = {operation.id: operation for operation in operations}
+        self.contracts = contracts or Contracts()
+
+    def take_changed(self) -> Iterable[str]:
+        """The ids of the operations that have changed since the last call, for whoever stores them."""
+        changed, self._changed = self._changed, {}
+        return changed
 
     def objection(self, post: OpenPost, now: float | None) -> Objection | None:
         """Why `post` may not come next. Without `now`, as in checking a history, nothing is too early."""
@@ -189,7 +199,7 @@ class Ledger:
                 operation = self.operations[post.id] = Operation(
                     post.id, author, asked, question, deadline_at
                 )
-                self.changed[post.id] = None
+                self._changed[post.id] = None
                 return [Opened(operation), *self._move(post, control, now)]
             case c.Answer(id) | c.Reveal(id):
                 operation = self.operations[id]
@@ -219,10 +229,10 @@ class Ledger:
     def forget(self, id: str) -> None:
         """Drop a gather at its deadline. Only its requester has a result, so no post needs to close it."""
         del self.operations[id]
-        self.changed[id] = None
+        self._changed[id] = None
 
     def _progress(self, operation: Operation, now: float, *, closed: bool) -> list[Happening]:
-        self.changed[operation.id] = None
+        self._changed[operation.id] = None
         if operation.revealing_since is None:
             if not closed and any(map(operation.awaits, operation.asked)):
                 return []

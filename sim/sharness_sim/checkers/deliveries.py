@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from sharness_protocol.core import node as n
-from sharness_protocol.endpoint import keys
 from sharness_protocol.endpoint.api import Acknowledge, Held, InboxPage, ReadInbox
+from sharness_protocol.endpoint.store import tables
 from sharness_protocol.identity.addresses import format_address
 
 from ..engine.conditions import Watcher
@@ -47,7 +47,7 @@ class Deliveries(Watcher):
 
     def stored(self, node: str, changes: Mapping[bytes, bytes | None]) -> None:
         for key, value in changes.items():
-            if value and key.startswith(keys.HELD):
+            if value and key.startswith(tables.HELD.prefix):
                 self._held[node].add(msgspec.msgpack.decode(value, type=Held).delivery["post_id"])
 
     def crashed(self, node: str) -> None:

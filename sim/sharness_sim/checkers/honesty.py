@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from sharness_protocol.communication.messages import Bundle
 from sharness_protocol.communication.records import ANSWERS, NEVER_STAGED, Claim, Kind, Statement
 from sharness_protocol.core import node as n
-from sharness_protocol.endpoint import keys
 from sharness_protocol.endpoint.settings import ROUTER
-from sharness_protocol.endpoint.voting import BALLOT, STORED_BODY
+from sharness_protocol.endpoint.store import tables
+from sharness_protocol.endpoint.store.tables import BALLOT, BODIES
 
 from ..engine.conditions import Watcher
 from ..wiretap import Tapped, Wiretap
@@ -39,12 +39,12 @@ class Honesty(Watcher):
                 self._stored.update(statement.signature for statement in ballot.statements)
                 self._round[node, key[5:37]] = ballot.next_round.claim.round if ballot.next_round else 0
             elif key[-37:-32] == b"body/" and key[-32:] not in self._posts:
-                self._posts[key[-32:]] = STORED_BODY.decode(value).signed.record.posts
-            elif key.endswith(b"charter") and (secret := keys.CHARTER.decode(value).key):
+                self._posts[key[-32:]] = BODIES.decode(value).signed.record.posts
+            elif key.endswith(b"charter") and (secret := tables.CHARTER.decode(value).key):
                 self._tap.learn(key[5:37], secret)
             elif (
-                key.startswith(keys.EVIDENCE)
-                and key[len(keys.EVIDENCE) + 32 :].decode() in self._histories.honest
+                key.startswith(tables.EVIDENCE.prefix)
+                and key[len(tables.EVIDENCE.prefix) + 32 :].decode() in self._histories.honest
             ):
                 self.fail(f"{node} holds evidence against an honest member")
 

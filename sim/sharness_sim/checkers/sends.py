@@ -7,9 +7,9 @@ import msgspec
 from sharness_protocol.communication.members import conversation_id
 from sharness_protocol.core import node as n
 from sharness_protocol.core.failures import Failure
-from sharness_protocol.endpoint import keys
 from sharness_protocol.endpoint.api import SendPost, Sent
-from sharness_protocol.endpoint.voting import BALLOT
+from sharness_protocol.endpoint.store import tables
+from sharness_protocol.endpoint.store.tables import BALLOT
 from sharness_protocol.identity.addresses import parse_address
 
 from ..cluster import REGISTRY_KEY
@@ -50,21 +50,21 @@ class Sends(Watcher):
         for key, value in changes.items():
             if value and key.endswith(b"ballot") and (staged := BALLOT.decode(value).staged):
                 self._staged.add((node, staged.record))
-            elif value and key.startswith(keys.DELIVERIES) and b'"kind":"failure"' in value[:80]:
+            elif value and key.startswith(tables.INBOX.prefix) and b'"kind":"failure"' in value[:80]:
                 self._failed[msgspec.json.decode(value)["post_id"]] = node
 
     def crashed(self, node: str) -> None:
         self._asked = {request: send for request, send in self._asked.items() if request[0] != node}
         rows = self._model.stored(node)
         for author, key in list(self._arrival):
-            if author == node and keys.SEND_KEYS + key.encode() not in rows:
+            if author == node and tables.RECEIPTS.prefix + key.encode() not in rows:
                 del self._arrival[author, key]  # it was never accepted, so it takes a new place
 
     def _answered(self, node: str, send: SendPost, result: Sent | Failure) -> None:
         assert send.key is not None
         if isinstance(result, Failure):
             if result.reason == "pending":
-                if keys.SEND_KEYS + send.key.encode() not in self._model.stored(node):
+                if tables.RECEIPTS.prefix + send.key.encode() not in self._model.stored(node):
                     self.fail(f"{node} called {send.key} pending without having stored it")
             elif "post_id" not in result.details:
                 self._failed_keys.add((node, send.key))
@@ -110,6 +110,6 @@ class Sends(Watcher):
         self._model.count("refused_post_appeared")
         return any(
             name not in self._histories.honest
-            and keys.EVIDENCE + conversation + name.encode() in self._model.stored(author)
+            and tables.EVIDENCE.prefix + conversation + name.encode() in self._model.stored(author)
             for name, _ in history.certified[history.height_of[post_id]].action.signatures
         )

@@ -28,8 +28,8 @@ from sharness_protocol.communication.router_wire import SignedMessage, Submit
 from sharness_protocol.communication.sealing import encrypt, seal
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
-from sharness_protocol.endpoint import keys
 from sharness_protocol.endpoint.settings import ROUTER
+from sharness_protocol.endpoint.store import tables
 
 from ..checkers.histories import required_quorum
 from ..cluster import card_of, keys_of
@@ -125,9 +125,9 @@ class FaultyMember:
             else:
                 yield effect
             if isinstance(effect, n.Write) and (
-                row := effect.changes.get(keys.live(self._conversation) + b"head")
+                row := effect.changes.get(tables.HEAD.key(b"", self._conversation))
             ):
-                summary = keys.SUMMARY.decode(row)
+                summary = tables.SUMMARIES.decode(row)
                 self._head = summary.records, summary.head
                 if self._does("first"):
                     yield from self._propose(0, ())
@@ -263,8 +263,8 @@ class FaultyMember:
             )
 
     def _stored_key(self) -> bytes | None:
-        row = self._model.stored(self._name).get(keys.live(self._conversation) + b"charter")
-        return keys.CHARTER.decode(row).key if row else None
+        row = self._model.stored(self._name).get(tables.CHARTER.key(b"", self._conversation))
+        return tables.CHARTER.decode(row).key if row else None
 
     def _submit(self, to: Sequence[str], body: bytes) -> n.Send:
         recipients = tuple(card_of(name).id for name in to)

@@ -1,11 +1,9 @@
 """Drives the Agreement of a conversation's current height: proposing, answering, timers and storage."""
 
-from typing import Literal
-
-from ..communication.agreement import Agreement, Ballot, Body
-from ..communication.members import OpenRecord
-from ..communication.messages import Bundle, Proposal
-from ..communication.records import (
+from ...communication.agreement import Agreement, Body
+from ...communication.members import OpenRecord
+from ...communication.messages import Bundle, Proposal
+from ...communication.records import (
     NEVER_STAGED,
     NO_HASH,
     WHOLE_RECORD,
@@ -16,53 +14,39 @@ from ..communication.records import (
     Statement,
     key_hash,
 )
-from ..communication.turns import Turns
-from ..core import limits
-from ..core.encoding import Codec, Value
-from ..core.node import Rows
-from ..core.rates import Bucket
-from . import keys
-from .channel import Channel
+from ...communication.turns import Turns
+from ...core import limits
+from ...core.node import Rows
+from ...core.rates import Bucket
+from ..store import tables as t
+from ..store.rows import StoredBody, Summary
+from ..store.scope import Scope
 from .evidence import Evidence
-from .judge import Judge
-from .norms import Norms
 from .outbox import Outbox
+from .seat import Seat
+from .validation import Judge
 
 _TICKS_PER_ROUND = 2
 
 
-class StoredBody(Value, frozen=True):
-    signed: SignedRecord
-    key: bytes | None
-
-
-BALLOT: Codec[Ballot] = Codec(Ballot)
-STORED_BODY: Codec[StoredBody] = Codec(StoredBody)
-
-
 class Voting:
-    def __init__(
-        self, channel: Channel, outbox: Outbox, norms: Norms, height: int, previous: bytes, rows: Rows
-    ) -> None:
-        self._channel, self._io, self._outbox, self._norms = channel, channel.io, outbox, norms
-        self._judge = Judge(channel, norms)
-        self._evidence = Evidence(channel, rows)
-        self.turns = Turns(channel.members.names, height)
-        self._tick_timer, self._grace_timer = channel.timer("resend"), channel.timer("grace")
-        self._begin(height, previous)
-        if b"ballot" in rows:
-            stored = map(STORED_BODY.decode, keys.under(b"body/", rows).values())
-            bodies = [Body(OpenRecord.trusted(body.signed), body.key) for body in stored]
-            self.agreement.restore(BALLOT.decode(rows[b"ballot"]), bodies)
+    def __init__(self, scope: Scope, seat: Seat, outbox: Outbox, judge: Judge, head: Summary, rows: Rows):
+        self._scope, self._io, self._seat, self._outbox, self._judge = scope, scope.io, seat, outbox, judge
+        self._evidence = Evidence(scope, rows)
+        self._turns = Turns(seat.members.names, head.records)
+        self._begin(head.records, head.head)
+        if ballot := scope.get(t.BALLOT, rows):
+            stored = t.BODIES.all(rows, scope.id).values()
+            self.agreement.restore(
+                ballot, [Body(OpenRecord.trusted(body.signed), body.key) for body in stored]
+            )
             self._stored, self._stored_bodies = self.agreement.ballot, set(self.agreement.kept())
             self._round = self.agreement.round
             self._repeat = self._nudge = self.outstanding
 
     def _begin(self, height: int, previous: bytes) -> None:
-        channel = self._channel
-        self.agreement = Agreement(
-            channel.members, channel.me, channel.shared.settings.keys, height, previous
-        )
+        seat = self._seat
+        self.agreement = Agreement(seat.members, seat.me, seat.keys, height, previous)
         self._stored, self._stored_bodies = self.agreement.ballot, set[bytes]()
         self._proposal: Proposal | None = None
         self._body: Body | None = None
@@ -78,8 +62,8 @@ class Voting:
         self._round_ticks = 0
         self._grace_is_over = False
         self._judge.close()
-        self._io.cancel_timer(self._tick_timer)
-        self._io.cancel_timer(self._grace_timer)
+        self._scope.cancel_timer("resend")
+        self._scope.cancel_timer("grace")
 
     @property
     def outstanding(self) -> bool:
@@ -89,12 +73,12 @@ class Voting:
     def receive(self, sender: str, bundle: Bundle) -> None:
         agreement = self.agreement
         if proposal := bundle.proposal:
-            self.turns.saw(sender, bundle.height)
+            self._turns.saw(sender, bundle.height)
             echo = self._proposal is not None and proposal == self._proposal
             agreement.consider(sender, proposal, self._body if echo else None)
         for statement in bundle.statements:
             if statement.claim.kind is Kind.REFUSE:
-                self._channel.members.check_statement(statement, bundle.height)
+                self._seat.members.check_statement(statement, bundle.height)
                 self._count_refusal(statement)
             agreement.hear(statement)
         if bundle.nudge and abs(self._io.now - self._spoke_at) >= limits.RESEND_DELAY / 2:
@@ -107,16 +91,18 @@ class Voting:
             if self._proposal is None:
                 self._proposed_round = -1  # its post failed, maybe unseen by most: the round needs another
 
-    def resume(self, timer: Literal["tick", "grace"], rows: Rows) -> None:
-        self._channel.touch()
-        if timer == "grace":
-            self._grace_is_over = True
-            self._io.note("grace_ran_out")
-            return
-        if self._channel.is_sending(Bundle, self._channel.members.names):
+    def saw_late_proposal(self, sender: str, height: int) -> None:
+        self._turns.saw(sender, height)
+
+    def _end_grace(self) -> None:
+        self._grace_is_over = True
+        self._io.note("grace_ran_out")
+
+    def _tick(self) -> None:
+        if self._seat.is_sending(Bundle, self._seat.members.names):
             return  # nobody can have answered a proposal that is still on its way out
         self._ticks += 1
-        if not self._io.has_timer(self._grace_timer):
+        if not self._scope.has_timer("grace"):
             self._round_ticks += 1
         if self._round_ticks >= _TICKS_PER_ROUND or self.agreement.tally.is_lost(self.agreement.round):
             self.agreement.give_up_round()
@@ -142,7 +128,7 @@ class Voting:
             elif agreement.answered or not self._answer():
                 break
         if agreement.answered:
-            self._io.cancel_timer(self._grace_timer)
+            self._scope.cancel_timer("grace")
         decision = agreement.decision()
         if decision is None:
             self._propose()
@@ -154,22 +140,22 @@ class Voting:
         self._evidence.committed(certified)
         self._judge.next_height()
         if self._stored.statements:
-            self._channel.delete(b"ballot")
+            self._scope.delete(t.BALLOT)
         for hashed in sorted(self._stored_bodies):
-            self._channel.delete(b"body/" + hashed)
-        self.turns.committed(record.author, certified.durability.round, self._grace_is_over)
+            self._scope.delete(t.BODIES, hashed)
+        self._turns.committed(record.author, certified.durability.round, self._grace_is_over)
         self._begin(record.height + 1, opened.hash)
 
     def set_timers(self) -> None:
         if not self.outstanding:
             self._ticks = self._round_ticks = 0
-            self._io.cancel_timer(self._tick_timer)
-            self._io.cancel_timer(self._grace_timer)
-        elif not self._io.has_timer(self._tick_timer):
-            self._io.set_timer(self._tick_timer, self._patience(), self, "tick")
+            self._scope.cancel_timer("resend")
+            self._scope.cancel_timer("grace")
+        elif not self._scope.has_timer("resend"):
+            self._scope.set_timer("resend", self._patience(), self._tick)
 
     def _patience(self) -> float:
-        base = limits.RESEND_DELAY + limits.DELAY_PER_MEMBER * self._channel.members.n
+        base = limits.RESEND_DELAY + limits.DELAY_PER_MEMBER * self._seat.members.n
         if not self._ticks:
             return base
         # What did not finish in time may be a large record on a slow link, which resending only slows.
@@ -202,7 +188,7 @@ class Voting:
             return False
         if agreement.height == 0 and len(proposers) > 1:
             self._io.note("genesis_contested")
-        chosen = self.turns.choose(proposers, agreement.round, self._grace_is_over)
+        chosen = self._turns.choose(proposers, agreement.round, self._grace_is_over)
         if chosen is None:
             self._start_grace()
             return False
@@ -215,8 +201,8 @@ class Voting:
         return True
 
     def _start_grace(self) -> None:
-        if not self._io.has_timer(self._grace_timer):
-            self._io.set_timer(self._grace_timer, self.turns.grace(self.agreement.round), self, "grace")
+        if not self._scope.has_timer("grace"):
+            self._scope.set_timer("grace", self._turns.grace(self.agreement.round), self._end_grace)
 
     def _count_refusal(self, refusal: Statement) -> None:
         self._evidence.heard(refusal)
@@ -241,7 +227,7 @@ class Voting:
             proposal, body = agreement.carried(round), agreement.kept()[agreement.ballot.staged.record]
             if proposal is None:
                 return
-        elif agreement.round == 0 and not self._grace_is_over and self.turns.must_wait(self._channel.me):
+        elif agreement.round == 0 and not self._grace_is_over and self._turns.must_wait(self._seat.me):
             if not agreement.answered and not self._judge.offer:
                 self._start_grace()
             return
@@ -255,32 +241,32 @@ class Voting:
             self._repeat = self._nudge = True
 
     def _fresh_body(self, round: int) -> Body | None:
-        agreement, channel = self.agreement, self._channel
+        agreement, seat = self.agreement, self._seat
         signed = agreement.kept().get(agreement.ballot.signed or b"")
         if signed and agreement.answered and round == agreement.round:
             record = signed.opened.signed.record
-            if record.author == channel.me and all(map(self._outbox.holds, record.posts)):
+            if record.author == seat.me and all(map(self._outbox.holds, record.posts)):
                 return signed  # after a Crash, a new record would split the round
-        if not (posts := self._outbox.batch(round, self._norms.one_at_a_time)):
+        if not (posts := self._outbox.batch(round, self._judge.one_at_a_time)):
             return None
         key = self._io.random(32) if agreement.height == 0 else None
         record = Record(
-            channel.members.id,
+            seat.members.id,
             agreement.height,
             agreement.previous,
-            channel.me,
+            seat.me,
             tuple(post.hash for post in posts),
-            tuple(channel.members.cards.values()) if key else (),
+            tuple(seat.members.cards.values()) if key else (),
             key_hash(key) if key else NO_HASH,
         )
         hashed = record.hash()
-        signature = channel.shared.settings.keys.sign(hashed)
+        signature = seat.keys.sign(hashed)
         return Body(
             OpenRecord(SignedRecord(record, signature, tuple(post.raw for post in posts)), hashed, posts), key
         )
 
     def _store_and_send(self) -> None:
-        agreement, channel = self.agreement, self._channel
+        agreement, seat = self.agreement, self._seat
         while agreement.contradictions:
             self._evidence.store(agreement.contradictions.pop())
         ballot, before = agreement.ballot, self._stored
@@ -289,21 +275,20 @@ class Voting:
             statements = statements or tuple(
                 said for said in ballot.statements if said not in before.statements
             )
-            channel.put(b"ballot", ballot)
+            self._scope.put(t.BALLOT, ballot)
             bodies = agreement.kept()
             for hashed in sorted(self._stored_bodies.symmetric_difference(bodies)):
                 if hashed in bodies:
-                    channel.put(
-                        b"body/" + hashed, StoredBody(bodies[hashed].opened.signed, bodies[hashed].key)
-                    )
+                    body = bodies[hashed]
+                    self._scope.put(t.BODIES, StoredBody(body.opened.signed, body.key), hashed)
                 else:
-                    channel.delete(b"body/" + hashed)
+                    self._scope.delete(t.BODIES, hashed)
             self._stored, self._stored_bodies = ballot, set(bodies)
         proposal = self._proposal if self._send_proposal else None
         if statements or proposal or self._nudge:
             # A proposer hears its own proposal from the Router, so that it meets it in the common order.
-            recipients = channel.members.names if proposal else channel.peers
-            channel.send(Bundle(agreement.height, proposal, statements, self._nudge), recipients)
+            recipients = seat.members.names if proposal else seat.peers
+            seat.send(Bundle(agreement.height, proposal, statements, self._nudge), recipients)
             if self._repeat:
                 self._spoke_at = self._io.now
         self._send_proposal = self._repeat = self._nudge = False

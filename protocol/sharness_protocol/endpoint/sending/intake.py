@@ -5,24 +5,27 @@ stood for, the conversation, the members' cards, the verdict of the owner's chec
 """
 
 from collections import deque
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct, field
 
-from ..communication.members import Members, conversation_id
-from ..core import limits
-from ..core.failures import Failure
-from ..core.node import Reply, Rows
-from ..firewall.policy import Subject
-from ..identity.cards import Card
-from . import keys
-from .conversation import Conversation
-from .conversations import Conversations
-from .directory import Directory
+from ...communication.members import Members, conversation_id
+from ...core import limits
+from ...core.failures import Failure
+from ...core.io import Io
+from ...core.node import Reply
+from ...firewall.policy import Subject
+from ...identity.cards import Card
+from ..conversation.log import Conversation
+from ..gatekeeper import Gatekeeper
+from ..links.registry_link import RegistryLink
+from ..loader import Loader
+from ..settings import Settings
+from ..store.rows import Receipt
 from .drafts import Asked, Draft, admit, compose, make_draft
 from .gathers import Gathers
-from .receipts import RECEIPT, Receipt, Reservation
-from .shared import Shared
+from .receipts import Receipts, Reservation
 
 Names = tuple[str, ...]
 
@@ -50,84 +53,74 @@ class _Pin(Struct):
 
 class Intake:
     def __init__(
-        self, shared: Shared, conversations: Conversations, directory: Directory, gathers: Gathers
+        self,
+        io: Io,
+        settings: Settings,
+        loader: Loader,
+        registry: RegistryLink,
+        gates: Gatekeeper,
+        receipts: Receipts,
+        gathers: Gathers,
     ) -> None:
-        self._shared, self._io = shared, shared.io
-        self._conversations, self._directory, self._gathers = conversations, directory, gathers
+        self._io, self._settings, self._loader, self._registry = io, settings, loader, registry
+        self._gates, self._receipts, self._gathers = gates, receipts, gathers
         self._queues: dict[Names, deque[_Submission]] = {}
         self._pins: dict[Names, _Pin] = {}
         self._queued = 0
-        self._unread: dict[bytes, Reservation] = {}
         self._arrived: dict[Names, None] = {}
         self._ready: dict[Names, None] = {}
 
     def submit(self, request: int, asked: Asked) -> None:
         """Raises `Failure`."""
-        shared = self._shared
-        draft = make_draft(asked, shared.me, shared.now_ms)
+        me = self._settings.name
+        draft = make_draft(asked, me, self._io.now_ms)
         if self._queued >= limits.WAITING_SENDS:
             raise Failure("overloaded", f"{limits.WAITING_SENDS} sends are waiting: try again shortly")
         targets = [draft.names]
         if draft.question and draft.question.kind == "gather":
-            targets = [tuple(sorted((name, shared.me))) for name in draft.names if name != shared.me]
-        reservation = None
-        if draft.key is not None:
-            reservation = shared.receipts.reserve(draft.key)
-            if not reservation.known and reservation.holders == 1:
-                self._unread[keys.SEND_KEYS + draft.key.encode()] = reservation
+            targets = [tuple(sorted((name, me))) for name in draft.names if name != me]
+        reservation = None if draft.key is None else self._receipts.reserve(draft.key)
         submission = _Submission(request, draft, self._io.now + asked.timeout, reservation, targets)
         self._queues.setdefault(draft.names, deque()).append(submission)
         self._queued += 1
         for names in targets:
             self._pin(names, draft.names)
         if not self._arrived:
-            # An empty read completes after the Events that are already waiting. So sends that arrive
-            # together share one read of their keys, one write and one record.
-            self._io.read([], self, None)
+            # Sends that arrive together share one read of their keys, one write and one record.
+            self._io.after_reads(self._all_arrived)
         self._arrived[draft.names] = None
 
-    def resume(self, read: dict[bytes, Reservation] | None, rows: Rows) -> None:
-        if read is None:
-            if self._unread:
-                self._io.read(list(self._unread), self, self._unread)
-            self._ready |= self._arrived
-            self._unread, self._arrived = {}, {}
-            return
-        for key, reservation in read.items():
-            if not reservation.known:
-                reservation.known = True
-                reservation.receipt = RECEIPT.decode(rows[key]) if key in rows else None
-        self._ready.update(dict.fromkeys(self._queues))
+    def _all_arrived(self) -> None:
+        self._receipts.look_up(lambda: self._ready.update(dict.fromkeys(self._queues)))
+        self._ready |= self._arrived
+        self._arrived = {}
 
-    def opened(self, id: bytes) -> None:
-        for pin in self._pins.values():
-            if pin.id == id and pin.state == "loading":
-                pin.state = "absent"
-                self._ready.update(pin.queues)
+    def _opened(self, pin: _Pin) -> None:
+        pin.state = "absent"
+        self._ready.update(pin.queues)
 
-    def resolved(self, names: Names, cards: list[Card] | Failure) -> None:
+    def _resolved(self, names: Names, cards: list[Card] | Failure) -> None:
         pin = self._pins.get(names)
         if pin is None or pin.state != "resolving":
             return
-        pin.state = "absent"
-        self._ready.update(pin.queues)
+        self._opened(pin)
         if isinstance(cards, list) and len({card.id for card in cards}) < len(cards):
             cards = Failure("invalid_address", "two of these names belong to one identity: leave one out")
         if isinstance(cards, list):
-            self._conversations.create(Members(self._shared.settings.registry_key, cards))
-        elif self._conversations.get(pin.id) is None:
+            self._loader.create(Members(self._settings.registry_key, cards))
+        elif self._loader.get(pin.id) is None:
             for queue in pin.queues:
                 for submission in self._queues.get(queue, ()):
                     if names in submission.targets:
                         submission.failure = cards
 
-    def screened(self, submission: _Submission, rule: str | None) -> None:
+    def _screened(self, submission: _Submission, rule: str | None) -> None:
         submission.check = "passed"
         if rule is not None:
             submission.failure = self._blocked(submission.draft, rule)
         self._ready[submission.draft.names] = None
 
-    def settle(self) -> None:
+    def advance(self) -> None:
         while self._ready:
             names = next(iter(self._ready))
             del self._ready[names]
@@ -167,29 +160,29 @@ class Intake:
         return True
 
     def _conversation(self, pin: _Pin) -> Conversation | None:
-        conversation = self._conversations.get(pin.id)
+        conversation = self._loader.get(pin.id)
         if conversation is None and pin.state == "absent":
             pin.state = "resolving"
-            self._directory.resolve(pin.names, self)
+            self._registry.resolve(pin.names, partial(self._resolved, pin.names))
         return conversation
 
     def _disclose(self, submission: _Submission) -> bool:
-        draft, shared = submission.draft, self._shared
-        subject = Subject(shared.me, shared.settings.principal, draft.names, draft.disclosed())
-        if rule := shared.firewall.refusal("disclose", subject):
+        draft, settings = submission.draft, self._settings
+        subject = Subject(settings.name, settings.principal, draft.names, draft.disclosed())
+        if rule := self._gates.refusal("disclose", subject):
             raise self._blocked(draft, rule)
-        if not subject.content or not shared.firewall.screens("disclose"):
+        if not subject.content or not self._gates.screens("disclose"):
             return True
         if self._io.now > submission.deadline + 1:
             raise Failure(
                 "overloaded", "the timeout passed while your owner's check was busy with earlier posts"
             )
         submission.check = "running"
-        shared.firewall.screen("disclose", subject, self, submission)
+        self._gates.screen("disclose", subject, partial(self._screened, submission))
         return False
 
     def _blocked(self, draft: Draft, rule: str) -> Failure:
-        self._shared.firewall.log("disclose", "blocked", rule, None, draft.address, None)
+        self._gates.log("disclose", "blocked", rule, None, draft.address, None)
         return Failure("blocked", f"your owner's policy does not let this leave ({rule})")
 
     def _repeat(self, submission: _Submission, receipt: Receipt, conversation: Conversation) -> None:
@@ -197,47 +190,43 @@ class Intake:
         question = submission.draft.question
         in_outbox = receipt.post_id in conversation.outbox and not (question and question.kind == "gather")
         if gather or in_outbox:
-            self._shared.receipts.wait(
+            self._receipts.wait(
                 submission.request, submission.deadline, receipt, gather or conversation, first=False
             )
         else:
             self._io.emit(Reply(submission.request, receipt.sent()))
 
     def _accept(self, submission: _Submission, conversations: list[Conversation]) -> None:
-        draft, receipts, first = submission.draft, self._shared.receipts, conversations[0]
-        post, secret = compose(draft, first)
+        draft, receipts, first = submission.draft, self._receipts, conversations[0]
+        post, secret = compose(self._io, draft, first)
         for conversation in conversations:
-            admit(post, conversation)
+            admit(post, conversation, self._gates)
         fingerprint = draft.fingerprint() if draft.key else b""
         receipt = Receipt(post.id, draft.address, draft.key, fingerprint, post.id if draft.question else None)
         gather = None
         if draft.question and draft.question.kind == "gather":
             self._gathers.check_room()
             gather = self._gathers.start(receipt, draft.names, draft.question, post)
-        if secret and post.post.control:
-            first.norms.keep_secret(post.post.control["operation"], secret)
         for conversation in conversations:
-            conversation.outbox.add(post, None if gather else receipt)
+            conversation.post(post, None if gather else receipt, secret)
         receipts.store(receipt)
         receipts.wait(submission.request, submission.deadline, receipt, gather or first, first=True)
 
     def _pin(self, names: Names, queue: Names) -> None:
         if (pin := self._pins.get(names)) is None:
-            pin = self._pins[names] = _Pin(conversation_id(self._shared.settings.registry_key, names), names)
-            self._conversations.pinned.add(pin.id)
-            if self._conversations.get(pin.id) is None:
-                self._conversations.open(pin.id, self)
+            pin = self._pins[names] = _Pin(conversation_id(self._settings.registry_key, names), names)
+            self._loader.pin(pin.id)
+            self._loader.open(pin.id, partial(self._opened, pin))
         pin.users += 1
         pin.queues[queue] = None
 
     def _release(self, submission: _Submission) -> None:
         self._queued -= 1
         if submission.draft.key is not None:
-            self._shared.receipts.release(submission.draft.key)
+            self._receipts.release(submission.draft.key)
         for names in submission.targets:
             pin = self._pins[names]
             pin.users -= 1
             if not pin.users:
                 del self._pins[names]
-                self._conversations.pinned.remove(pin.id)
-                self._shared.touched[pin.id] = None
+                self._loader.unpin(pin.id)

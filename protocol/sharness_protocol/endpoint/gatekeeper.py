@@ -1,22 +1,25 @@
-"""The state behind the owner's policy: rates, credentials, the owner's own check, and the decision log."""
+"""Applies the owner's policy. It keeps the rates, credentials, open checks and the decision log."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 
-from ..communication.content import timestamp
+from ..communication.content import data_part, timestamp
+from ..communication.members import Members
 from ..communication.records import Post
 from ..core import limits
-from ..core.encoding import Codec, encode, ordinal
+from ..core.encoding import ordinal
 from ..core.io import Io
 from ..core.node import PolicyChanged, Reply, Rows, Screen, Verdict
 from ..core.rates import Bucket
 from ..firewall.credentials import read_credentials
 from ..firewall.policy import Gate, Policy, Subject
-from . import keys
 from .api import Decision
+from .store import tables as t
 
-_DECISION: Codec[Decision] = Codec(Decision)
+Screened = Callable[[str | None], object]
+"""Is given the rule that stops a post, or None if the owner's check allows it."""
 
 
 class Screening(Struct, frozen=True):
@@ -26,45 +29,31 @@ class Screening(Struct, frozen=True):
     subject: Subject
 
 
-class Screened(Protocol):
-    def screened(self, waiting: Any, rule: str | None) -> None:
-        """The owner's check has spoken. `rule` is None if it allows the post."""
+def subject_of(post: Post, members: Members) -> Subject:
+    """A post as the gates see it. What a control says reaches the agent too, so it is included."""
+    content = post.content if post.control is None else [*post.content, data_part(post.control)]
+    return Subject(post.author, members.cards[post.author].principal, members.names, content)
 
 
-class _Asked(Struct, frozen=True):
-    id: int
-    part: Screened
-    waiting: object
-    allow_by_default: bool
-
-
-class _Issuer(Struct, frozen=True):
-    name: str
-
-
-class _Reading(Struct, frozen=True):
-    request: int
-
-
-class Firewall:
+class Gatekeeper:
     def __init__(self, io: Io, policy: Policy) -> None:
         self._io = io
         self.policy = policy
         self.error: str | None = None
-        self._asked: dict[int, _Asked] = {}
+        self._asked: dict[int, tuple[Screened, bool]] = {}  # with whether to allow by default
         self._rates: dict[tuple[Gate, str], Bucket] = {}
         self._last_decision = 0
         self._credentials: dict[str, dict[tuple[str, str], bool]] = {}  # only of issuers that a policy named
         self._load_credentials(policy)
 
-    def boot(self, last_decision: bytes) -> None:
-        self._last_decision = int.from_bytes(last_decision)
+    def boot(self, rows: Rows) -> None:
+        self._last_decision = t.LAST_DECISION.get(rows) or 0
 
     def change(self, event: PolicyChanged) -> None:
         self.error = event.error
         if event.policy is not None:
             self._load_credentials(event.policy)
-            self._io.read([], self, event.policy)  # it takes effect once the credentials are here
+            self._io.after_reads(partial(self._enforce, event.policy))  # once the credentials are here
 
     def refusal(self, gate: Gate, subject: Subject) -> str | None:
         """The rule, if any, that stops a post at this gate. Counts towards the sender's rate."""
@@ -87,27 +76,27 @@ class Firewall:
     def screens(self, gate: Gate) -> bool:
         return self.policy.check is not None and gate in self.policy.check.gates
 
-    def screen(self, gate: Gate, subject: Subject, part: Screened, waiting: object) -> None:
-        check = self.policy.check
+    def screen(self, gate: Gate, subject: Subject, then: Screened) -> None:
+        check, id = self.policy.check, self._io.next_id()
         assert check is not None
-        asked = _Asked(self._io.next_id(), part, waiting, check.default == "allow")
-        self._asked[asked.id] = asked
-        self._io.emit(Screen(asked.id, Screening(gate, subject)))
-        self._io.set_timer(f"screen/{asked.id}", check.deadline_seconds, self, asked)
+        self._asked[id] = then, check.default == "allow"
+        self._io.emit(Screen(id, Screening(gate, subject)))
+        late = Verdict(id, None, "no verdict before the deadline")
+        self._io.set_timer(f"screen/{id}", check.deadline_seconds, partial(self.verdict, late))
 
     def verdict(self, verdict: Verdict) -> None:
-        if asked := self._asked.pop(verdict.screen, None):
-            self._io.cancel_timer(f"screen/{asked.id}")
-            allow = asked.allow_by_default if verdict.allow is None else verdict.allow
-            rule = (
-                f"{'check.default' if verdict.allow is None else 'check'}: {verdict.reason[:200] or 'denied'}"
+        if verdict.screen in self._asked:
+            then, by_default = self._asked.pop(verdict.screen)
+            self._io.cancel_timer(f"screen/{verdict.screen}")
+            source, allow = (
+                ("check.default", by_default) if verdict.allow is None else ("check", verdict.allow)
             )
-            asked.part.screened(asked.waiting, None if allow else rule)
+            then(None if allow else f"{source}: {verdict.reason[:200] or 'denied'}")
 
     def learn(self, post: Post) -> None:
         """Keep what a certified post says about credentials, whether or not anything relies on it yet."""
         for claim, holder, issued in read_credentials(post.content):
-            key = keys.CREDENTIALS + f"{post.author}/{holder}/{claim}".encode()
+            key = t.CREDENTIALS.key(f"{post.author}/{holder}/{claim}")
             if issued:
                 self._io.put(key, b"")
             else:
@@ -119,36 +108,34 @@ class Firewall:
         self, gate: str, action: str, rule: str, sender: str | None, address: str, post_id: str | None
     ) -> None:
         self._last_decision += 1
-        decision = Decision(timestamp(int(self._io.now * 1000)), gate, action, rule, sender, address, post_id)
-        self._io.put(keys.DECISIONS + ordinal(self._last_decision), encode(decision))
-        self._io.put(keys.LAST_DECISION, ordinal(self._last_decision))
+        decision = Decision(timestamp(self._io.now_ms), gate, action, rule, sender, address, post_id)
+        t.DECISIONS.put(self._io, decision, ordinal(self._last_decision))
+        t.LAST_DECISION.put(self._io, self._last_decision)
         if self._last_decision > limits.DECISIONS:
-            self._io.delete(keys.DECISIONS + ordinal(self._last_decision - limits.DECISIONS))
+            self._io.delete(t.DECISIONS.key(ordinal(self._last_decision - limits.DECISIONS)))
         self._io.note(f"firewall_{action}")
 
     def read_log(self, request: int, limit: int) -> None:
-        first = max(0, self._last_decision - max(1, min(limit, limits.INBOX_PAGE)) + 1)
-        self._io.scan(keys.DECISIONS, self, _Reading(request), start=keys.DECISIONS + ordinal(first))
+        def found(rows: Rows) -> None:
+            self._io.emit(Reply(request, list(t.DECISIONS.all(rows).values())))
 
-    def resume(self, waiting: _Asked | _Issuer | _Reading | Policy, rows: Rows) -> None:
-        match waiting:
-            case _Asked(id):
-                self.verdict(Verdict(id, None, "no verdict before the deadline"))
-            case _Issuer(name):
-                for key in keys.under(keys.CREDENTIALS, rows):
-                    _, holder, claim = key.decode().split("/", 2)
-                    self._credentials[name].setdefault((holder, claim), True)
-            case _Reading(request):
-                self._io.emit(Reply(request, [_DECISION.decode(row) for row in rows.values()]))
-            case Policy():
-                self.policy = waiting
-                self._rates.clear()
+        first = max(0, self._last_decision - max(1, min(limit, limits.INBOX_PAGE)) + 1)
+        self._io.scan(t.DECISIONS.prefix, found, start=t.DECISIONS.key(ordinal(first)))
+
+    def _enforce(self, policy: Policy) -> None:
+        self.policy = policy
+        self._rates.clear()
 
     def _load_credentials(self, policy: Policy) -> None:
+        def found(rows: Rows) -> None:
+            for name in t.CREDENTIALS.all(rows):
+                issuer, holder, claim = name.decode().split("/", 2)
+                self._credentials[issuer].setdefault((holder, claim), True)
+
         for needed in policy.rely.credentials:
             if needed.issuer not in self._credentials:
                 self._credentials[needed.issuer] = {}
-                self._io.scan(keys.CREDENTIALS + f"{needed.issuer}/".encode(), self, _Issuer(needed.issuer))
+                self._io.scan(t.CREDENTIALS.key(f"{needed.issuer}/"), found)
 
     def _holds(self, issuer: str, claim: str, holder: str) -> bool:
         return self._credentials[issuer].get((holder, claim), False)

@@ -1,18 +1,17 @@
 """An Endpoint's link to the Registry: its own registration, and the cards of others, cached for ever."""
 
 from collections.abc import Callable
-from typing import Protocol
+from functools import partial
 
 from msgspec import Struct
 
-from ..core import limits
-from ..core.encoding import WIRE_VERSION, encode, require
-from ..core.failures import Failure
-from ..core.io import Io
-from ..core.node import Close, Reply, Rows, Send
-from ..identity.cards import Card
-from ..identity.registry_wire import (
-    CARD,
+from ...core import limits
+from ...core.encoding import WIRE_VERSION, encode, require
+from ...core.failures import Failure
+from ...core.io import Io
+from ...core.node import Close, Reply, Rows, Send
+from ...identity.cards import Card
+from ...identity.registry_wire import (
     FROM_REGISTRY,
     Browse,
     Cards,
@@ -22,19 +21,18 @@ from ..identity.registry_wire import (
     Lookup,
     enrolment_hash,
 )
-from . import keys
-from .settings import REGISTRY, Settings
+from ..settings import REGISTRY, Settings
+from ..store import tables as t
 
 _LABEL_LENGTH = 256
 _OPEN_QUESTIONS = 128  # at the Registry at once, which keeps a burst under its rate limit
 
 
-class Asker(Protocol):
-    def resolved(self, names: tuple[str, ...], cards: list[Card] | Failure) -> None: ...
+Resolved = Callable[[list[Card] | Failure], object]
 
 
 class _Resolving(Struct):
-    asker: Asker
+    then: Resolved
     names: tuple[str, ...]
     cards: list[Card]
 
@@ -47,7 +45,7 @@ class _Question(Struct):
     sent: bool = False
 
 
-class Directory:
+class RegistryLink:
     def __init__(self, io: Io, settings: Settings, on_registered: Callable[[Card], None]) -> None:
         self._io, self._settings, self._on_registered = io, settings, on_registered
         self.card: Card | None = None
@@ -57,9 +55,13 @@ class Directory:
         self._foreign: Failure | None = None
         self._questions: dict[int, _Question] = {}
 
-    def boot(self, stored_card: bytes | None) -> None:
-        if stored_card is not None:
-            self._adopt(CARD.decode(stored_card))
+    @property
+    def trouble(self) -> str | None:
+        return self.denial.message if self.denial else None if self.connected else self.problem
+
+    def boot(self, rows: Rows) -> None:
+        if card := t.SELF.get(rows):
+            self._adopt(card)
         elif self._settings.credential is not None:
             self._enrol(self._settings.credential, None)
 
@@ -79,24 +81,21 @@ class Directory:
         else:
             self._io.emit(Reply(request, []))
 
-    def resolve(self, names: tuple[str, ...], asker: Asker) -> None:
-        others = [keys.CARDS + name.encode() for name in names if name != self._settings.name]
-        self._io.read(others, self, _Resolving(asker, names, []))
+    def resolve(self, names: tuple[str, ...], then: Resolved) -> None:
+        def found(rows: Rows) -> None:
+            cards = [*t.CARDS.all(rows).values(), *([self.card] if self.card else [])]
+            if not (missing := set(names).difference(card.name for card in cards)):
+                then(cards)
+            elif self.card or any(isinstance(asked.message, Enrol) for asked in self._questions.values()):
+                self._ask(Lookup(self._io.next_id(), tuple(sorted(missing))), _Resolving(then, names, cards))
+            else:
+                then(self._unregistered())
 
-    def resume(self, waiting: _Resolving | int, rows: Rows) -> None:
-        if isinstance(waiting, int):
-            why = self.problem if not self.connected else "it did not answer in time"
-            return self._finish(
-                waiting, Failure("unavailable", f"cannot reach the Registry ({why}): try again")
-            )
-        waiting.cards = [CARD.decode(row) for row in rows.values()] + ([self.card] if self.card else [])
-        missing = set(waiting.names).difference(card.name for card in waiting.cards)
-        if not missing:
-            waiting.asker.resolved(waiting.names, waiting.cards)
-        elif self.card is None and not any(isinstance(q.message, Enrol) for q in self._questions.values()):
-            waiting.asker.resolved(waiting.names, self._unregistered())
-        else:
-            self._ask(Lookup(self._io.next_id(), tuple(sorted(missing))), waiting)
+        self._io.read([t.CARDS.key(name) for name in names if name != self._settings.name], found)
+
+    def _give_up(self, id: int) -> None:
+        why = self.problem if not self.connected else "it did not answer in time"
+        self._finish(id, Failure("unavailable", f"cannot reach the Registry ({why}): try again"))
 
     def down(self, reason: str) -> None:
         self.connected = False
@@ -139,7 +138,7 @@ class Directory:
     def _ask(self, message: Enrol | Lookup | Browse, caller: int | _Resolving | None) -> None:
         self._questions[message.id] = _Question(message, caller)
         if caller is not None:
-            self._io.set_timer(f"ask/{message.id}", limits.LOOKUP_TIMEOUT, self, message.id)
+            self._io.set_timer(f"ask/{message.id}", limits.LOOKUP_TIMEOUT, partial(self._give_up, message.id))
         self._send_questions()
 
     def _send_questions(self) -> None:
@@ -158,19 +157,19 @@ class Directory:
                 result = Failure("not_admitted", "the Registry answered with another agent's card")
             else:
                 result = answer[0]
-                self._io.put(keys.SELF, encode(result))
+                t.SELF.put(self._io, answer[0])
                 self._adopt(answer[0])
         if isinstance(question.caller, int):
             self._io.emit(Reply(question.caller, result))
         elif resolving := question.caller:
             found = self._collect(resolving, answer) if isinstance(answer, list) else answer
-            resolving.asker.resolved(resolving.names, found)
+            resolving.then(found)
 
     def _collect(self, resolving: _Resolving, fetched: list[Card]) -> list[Card] | Failure:
         if self.card is None:
             return self._unregistered()
         for card in fetched:
-            self._io.put(keys.CARDS + card.name.encode(), encode(card))
+            t.CARDS.put(self._io, card, card.name)
         cards = {card.name: card for card in (*fetched, *resolving.cards, self.card)}
         if unknown := [f"agent:{name}" for name in resolving.names if name not in cards]:
             return Failure("unknown_agent", f"the Registry knows no {', '.join(unknown)}: check the spelling")

@@ -1,60 +1,35 @@
 """What the agent is told about its sends: replies, `pending` at the timeout, and what each key stood for."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..communication.content import text_part
-from ..core.encoding import Codec, Value, encode
-from ..core.failures import Failure
-from ..core.io import Io
-from ..core.node import Reply, Rows
-from . import keys
-from .api import Sent
-from .inbox import Addressed, Inbox
-from .uplink import Uplink
+from ...core.failures import Failure
+from ...core.io import Io
+from ...core.node import Reply, Rows
+from ..api import Sent
+from ..delivery.notices import Delivery, of_failure
+from ..links.router_link import RouterLink
+from ..store import tables as t
+from ..store.rows import Receipt
 
 _TIMER = "sends"
 _SWEEP_GAP = 0.05
-
-
-class Receipt(Value, frozen=True):
-    """One accepted send. It is certified if it has no `failure` and its post has left the outbox."""
-
-    post_id: str
-    address: str
-    key: str | None
-    fingerprint: bytes
-    """A hash of what was asked, to tell a repeat from another use of the key."""
-    operation_id: str | None = None
-    failure: tuple[str, str] | None = None
-
-    def sent(self) -> Sent:
-        return Sent(self.post_id, self.address, self.operation_id)
-
-    def error(self, reason: str, message: str, **details: object) -> Failure:
-        if self.operation_id:
-            details["operation_id"] = self.operation_id
-        return Failure(reason, message, post_id=self.post_id, **details)
-
-
-RECEIPT: Codec[Receipt] = Codec(Receipt)
 
 
 class Progress(Protocol):
     def waiting_for(self) -> list[str]: ...
 
 
-class Reservation:
+class Reservation(Struct):
     """A key that queued sends are about to use. Memory is the truth for as long as it exists."""
 
-    __slots__ = ("holders", "known", "receipt")
-
-    def __init__(self) -> None:
-        self.holders = 0
-        self.known = False
-        self.receipt: Receipt | None = None
+    holders: int = 0
+    known: bool = False
+    receipt: Receipt | None = None
 
 
 class _Caller(Struct, frozen=True):
@@ -65,9 +40,10 @@ class _Caller(Struct, frozen=True):
 
 
 class Receipts:
-    def __init__(self, io: Io, inbox: Inbox, uplink: Uplink) -> None:
-        self._io, self._inbox, self._uplink = io, inbox, uplink
+    def __init__(self, io: Io, link: RouterLink, tell: Callable[[Delivery], None]) -> None:
+        self._io, self._link, self._tell = io, link, tell
         self._reserved: dict[str, Reservation] = {}
+        self._unread: dict[str, Reservation] = {}
         self._callers: dict[str, list[_Caller]] = {}
         self._undisturbed: set[str] = set()  # posts whose first caller is still waiting
         self._next_sweep = float("inf")
@@ -75,7 +51,22 @@ class Receipts:
     def reserve(self, key: str) -> Reservation:
         reservation = self._reserved.get(key) or self._reserved.setdefault(key, Reservation())
         reservation.holders += 1
+        if not reservation.known and reservation.holders == 1:
+            self._unread[key] = reservation
         return reservation
+
+    def look_up(self, then: Callable[[], object]) -> None:
+        """Read what the keys reserved since the last call stood for. If there are any, call `then`."""
+
+        def found(rows: Rows) -> None:
+            for key, reservation in unread.items():
+                if not reservation.known:
+                    reservation.known, reservation.receipt = True, t.RECEIPTS.get(rows, key)
+            then()
+
+        unread, self._unread = self._unread, {}
+        if unread:
+            self._io.read([t.RECEIPTS.key(key) for key in unread], found)
 
     def release(self, key: str) -> None:
         self._reserved[key].holders -= 1
@@ -84,7 +75,7 @@ class Receipts:
 
     def store(self, receipt: Receipt) -> None:
         if receipt.key is not None:
-            self._io.put(keys.SEND_KEYS + receipt.key.encode(), encode(receipt))
+            t.RECEIPTS.put(self._io, receipt, receipt.key)
             if reservation := self._reserved.get(receipt.key):
                 reservation.known, reservation.receipt = True, receipt
 
@@ -100,13 +91,10 @@ class Receipts:
     def certified(self, receipt: Receipt) -> None:
         self._answer(receipt, receipt.sent())
 
-    def failed(self, receipt: Receipt, addressed: Addressed, reason: str, message: str) -> None:
+    def failed(self, receipt: Receipt, names: tuple[str, ...], reason: str, message: str) -> None:
         self.store(replace(receipt, failure=(reason, message)))
         if receipt.post_id not in self._undisturbed:
-            content = [text_part(f"Your pending post {receipt.post_id} failed: {message}.")]
-            fields = addressed.fields("failure", receipt.post_id, None, content, int(self._io.now * 1000))
-            about = {"operation_id": receipt.operation_id} if receipt.operation_id else {}
-            self._inbox.add({**fields, "reason": reason, **about})
+            self._tell(of_failure(receipt, names, reason, message, self._io.now_ms))
         self._answer(receipt, receipt.error(reason, message))
 
     def _answer(self, receipt: Receipt, result: Sent | Failure) -> None:
@@ -117,7 +105,7 @@ class Receipts:
             self._next_sweep = float("inf")
             self._io.cancel_timer(_TIMER)
 
-    def resume(self, due: float, rows: Rows) -> None:
+    def _sweep(self, due: float) -> None:
         due = max(due, self._io.now)
         for post_id, callers in list(self._callers.items()):
             for caller in [caller for caller in callers if caller.deadline <= due]:
@@ -126,7 +114,7 @@ class Receipts:
                 names = caller.progress.waiting_for()
                 cause = (
                     f"for {', '.join(names) or 'its turn'}"
-                    if self._uplink.connected
+                    if self._link.connected
                     else "because this endpoint cannot reach the Router"
                 )
                 message = f"the post is stored and still waiting {cause}: do not send it again"
@@ -142,4 +130,4 @@ class Receipts:
 
     def _sweep_at(self, when: float) -> None:
         self._next_sweep = when
-        self._io.set_timer(_TIMER, max(0.0, when - self._io.now), self, when)
+        self._io.set_timer(_TIMER, max(0.0, when - self._io.now), partial(self._sweep, when))

@@ -6,7 +6,7 @@ slow link is shared in turn, and resending replaces a message instead of piling 
 
 from collections.abc import Hashable
 
-from ..communication.router_wire import (
+from ...communication.router_wire import (
     FROM_ROUTER,
     SIGNED_MESSAGE,
     STRIDE,
@@ -21,16 +21,16 @@ from ..communication.router_wire import (
     hello_hash,
     weight,
 )
-from ..communication.sealing import Keyed, Sealed
-from ..core import limits
-from ..core.encoding import WIRE_VERSION, encode
-from ..core.io import Io
-from ..core.node import Close, Send
-from ..identity.cards import Card
-from .settings import ROUTER, Settings
+from ...communication.sealing import Keyed, Sealed
+from ...core import limits
+from ...core.encoding import WIRE_VERSION, encode
+from ...core.io import Io
+from ...core.node import Close, Send
+from ...identity.cards import Card
+from ..settings import ROUTER, Settings
 
 
-class Uplink:
+class RouterLink:
     def __init__(self, io: Io, settings: Settings) -> None:
         self._io, self._settings = io, settings
         self.card: Card | None = None

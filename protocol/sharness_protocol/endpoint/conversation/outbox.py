@@ -7,21 +7,24 @@ rounds that time out, ever more slowly, so a queue of such posts must not wait i
 those that the same members reject go together, and after a few a withdrawal ends the height.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import takewhile
 
 from msgspec import Struct, field
 
-from ..communication.content import Part
-from ..communication.members import OpenRecord
-from ..communication.records import POST, WITHDRAWAL, OpenPost, Post, Statement, make_salt
-from ..core import limits
-from ..core.encoding import Codec, Value, ordinal
-from ..core.failures import Failure
-from ..core.node import Rows
-from . import keys
-from .channel import Channel
-from .receipts import Receipt
+from ...communication.content import Part
+from ...communication.members import OpenRecord
+from ...communication.records import POST, WITHDRAWAL, OpenPost, Post, Statement, make_salt
+from ...core import limits
+from ...core.encoding import ordinal
+from ...core.failures import Failure
+from ...core.node import Rows
+from ..store import tables as t
+from ..store.rows import Receipt, StoredPost
+from ..store.scope import Scope
+from .outputs import Output, PostCertified, PostFailed
+from .seat import Seat
 
 _WHY = {
     "expired": ("expired", "it expired before enough members had signed it"),
@@ -30,12 +33,15 @@ _WHY = {
 }
 
 
-class _Stored(Value, frozen=True):
-    raw: bytes
-    receipt: Receipt | None
+class Room(Struct):
+    """How much all of an endpoint's outboxes hold."""
 
+    posts: int = 0
+    bytes: int = 0
 
-_STORED: Codec[_Stored] = Codec(_Stored)
+    def count(self, posts: int, size: int) -> None:
+        self.posts += posts
+        self.bytes += size
 
 
 class _Entry(Struct):
@@ -61,18 +67,17 @@ class _Cause(Struct, frozen=True):
 
 
 class Outbox:
-    def __init__(self, channel: Channel, rows: Rows) -> None:
-        self._channel, self._shared = channel, channel.shared
+    def __init__(
+        self, scope: Scope, seat: Seat, room: Room, report: Callable[[Output], None], rows: Rows
+    ) -> None:
+        self._scope, self._io, self._seat, self._room, self._report = scope, scope.io, seat, room, report
         self._entries: dict[bytes, _Entry] = {}  # by post hash, in the author's order
         self._ids: set[str] = set()
         self._bytes = self._last = 0
         self._troubles: dict[bytes, _Trouble] = {}
         self._abandoned: dict[bytes, _Cause] = {}
         self._withdrawal: OpenPost | None = None
-        self.failed: list[tuple[OpenPost, Receipt | None]] = []
-        """Posts that have failed since the conversation last looked."""
-        for number, row in keys.under(b"outbox/", rows).items():
-            stored = _STORED.decode(row)
+        for number, stored in t.OUTBOX.all(rows, scope.id).items():
             self._last = int.from_bytes(number)
             self._append(OpenPost.of(POST.decode(stored.raw), stored.raw), stored.receipt)
         self._stored = self._storing = self._last
@@ -96,44 +101,38 @@ class Outbox:
         control: dict[str, object] | None = None,
         at: int | None = None,
     ) -> OpenPost:
-        at = self._shared.now_ms if at is None else at
-        salt = make_salt(at, self._channel.io.random(16))
-        return OpenPost.of(Post(self._channel.me, salt, content, at, expires_at, control))
+        at = self._io.now_ms if at is None else at
+        salt = make_salt(at, self._io.random(16))
+        return OpenPost.of(Post(self._seat.me, salt, content, at, expires_at, control))
 
     def check_room(self, post: OpenPost) -> None:
-        shared, size = self._shared, len(post.raw)
+        room, size = self._room, len(post.raw)
         if size > limits.POST_BYTES:
             raise Failure("too_large", f"the post takes {size} bytes, and the limit is {limits.POST_BYTES}")
         # The second half of the endpoint's room goes in small shares, so that dead peers cannot take it.
-        crowded = (
-            2 * shared.outbox_posts >= limits.OUTBOX_POSTS or 2 * shared.outbox_bytes >= limits.OUTBOX_BYTES
-        )
+        crowded = 2 * room.posts >= limits.OUTBOX_POSTS or 2 * room.bytes >= limits.OUTBOX_BYTES
         share = 32 if crowded else 1
         if (
             len(self) >= limits.CONVERSATION_OUTBOX_POSTS // share
             or self._bytes >= limits.CONVERSATION_OUTBOX_BYTES // share
-            or shared.outbox_posts >= limits.OUTBOX_POSTS
-            or shared.outbox_bytes + size > limits.OUTBOX_BYTES
+            or room.posts >= limits.OUTBOX_POSTS
+            or room.bytes + size > limits.OUTBOX_BYTES
         ):
-            raise Failure(
-                "overloaded", f"{shared.outbox_posts} earlier posts are still pending: try again later"
-            )
+            raise Failure("overloaded", f"{room.posts} earlier posts are still pending: try again later")
 
     def add(self, post: OpenPost, receipt: Receipt | None) -> None:
         self._last += 1
         self._append(post, receipt)
-        self._channel.put(b"outbox/" + ordinal(self._last), _Stored(post.raw, receipt))
-        self._channel.touch()
+        self._scope.put(t.OUTBOX, StoredPost(post.raw, receipt), ordinal(self._last))
 
-    def settle(self) -> None:
+    def advance(self) -> None:
         # Proposing waits for the write, and so takes along everything that arrived in the meantime.
         if self._storing < self._last:
             self._storing = self._last
-            self._channel.io.when_stored(self, self._last)
+            self._io.when_stored(self._scope.waking(partial(self._on_stored, self._last)))
 
-    def resume(self, stored: int, rows: Rows) -> None:
+    def _on_stored(self, stored: int) -> None:
         self._stored = stored
-        self._channel.touch()
 
     @property
     def ready(self) -> bool:
@@ -174,7 +173,7 @@ class Outbox:
         trouble = self._troubles.setdefault(claim.post, _Trouble())
         trouble.refusals[refusal.signer] = refusal
         trouble.also[refusal.signer] = also or trouble.also.get(refusal.signer, ())
-        if len(trouble.refusals) > (self._channel.members.f if height else 0):
+        if len(trouble.refusals) > (self._seat.members.f if height else 0):
             self._fail(self._entries[claim.post])
             return list(trouble.refusals.values())
         if trouble.alone_in == claim.round:
@@ -200,16 +199,13 @@ class Outbox:
             lost.update(entry.post.hash for entry in overtaken)
         for entry in sorted((self._entries[hash] for hash in lost), key=lambda entry: entry.number):
             if entry.number not in mine:
-                self._channel.io.note("post_abandoned")
+                self._io.note("post_abandoned")
                 self._fail(entry)
         for entry in certified:
             self._remove(entry)
-            if entry.receipt:
-                self._shared.receipts.certified(entry.receipt)
+            self._report(PostCertified(entry.post, entry.receipt))
         if certified:
-            self._channel.io.note(
-                "send_seconds", max(0, self._shared.now_ms - certified[0].post.post.sent_at) / 1000
-            )
+            self._io.note("send_seconds", max(0, self._io.now_ms - certified[0].post.post.sent_at) / 1000)
         self._troubles.clear()
         self._abandoned.clear()
         self._withdrawal = None
@@ -222,13 +218,11 @@ class Outbox:
         who = ", ".join(f"agent:{name}" for name in sorted(refusers)) or "other members"
         why = ("refused", f"{who} refused to sign it")
         self._remove(entry)
-        self._channel.io.note("post_refused")
-        self.failed.append((entry.post, entry.receipt))
-        if entry.receipt:
-            if reasons <= {"expired", "operation_closed"} and "operation" in (entry.post.post.control or {}):
-                reasons = {"operation_closed"}  # an answer expires at its operation's deadline
-            reason, message = _WHY.get(reasons.pop(), why) if len(reasons) == 1 else why
-            self._shared.receipts.failed(entry.receipt, self._channel.addressed, reason, message)
+        self._io.note("post_refused")
+        if reasons <= {"expired", "operation_closed"} and "operation" in (entry.post.post.control or {}):
+            reasons = {"operation_closed"}  # an answer expires at its operation's deadline
+        reason, message = _WHY.get(reasons.pop(), why) if len(reasons) == 1 else why
+        self._report(PostFailed(entry.post, entry.receipt, reason, message))
 
     def _append(self, post: OpenPost, receipt: Receipt | None) -> None:
         self._entries[post.hash] = _Entry(self._last, post, receipt)
@@ -239,9 +233,8 @@ class Outbox:
         del self._entries[entry.post.hash]
         self._ids.remove(entry.post.id)
         self._count(-1, -len(entry.post.raw))
-        self._channel.delete(b"outbox/" + ordinal(entry.number))
+        self._scope.delete(t.OUTBOX, ordinal(entry.number))
 
     def _count(self, posts: int, size: int) -> None:
         self._bytes += size
-        self._shared.outbox_posts += posts
-        self._shared.outbox_bytes += size
+        self._room.count(posts, size)

@@ -6,19 +6,21 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..communication.content import Part, data_part, parse_content
-from ..communication.records import OpenPost, open_post
-from ..core import limits
-from ..core.encoding import Malformed, digest, encode
-from ..core.failures import Failure
-from ..firewall.credentials import parse_agent
-from ..identity.addresses import format_address, parse_address
-from ..norms import controls as c
-from ..norms.collectives import Question, commitment
-from ..norms.contracts import to_json
-from .api import DecideContract, ProposeContract, SendPost
-from .conversation import Conversation
-from .norms import Secret
+from ...communication.content import Part, data_part, parse_content
+from ...communication.records import OpenPost, open_post
+from ...core import limits
+from ...core.encoding import Malformed, digest, encode
+from ...core.failures import Failure
+from ...core.io import Io
+from ...firewall.credentials import parse_agent
+from ...identity.addresses import format_address, parse_address
+from ...norms import controls as c
+from ...norms.collectives import Question, commitment
+from ...norms.contracts import to_json
+from ..api import DecideContract, ProposeContract, SendPost
+from ..conversation.log import Conversation
+from ..gatekeeper import Gatekeeper
+from ..store.rows import Secret
 
 Asked = SendPost | ProposeContract | DecideContract
 
@@ -87,7 +89,7 @@ def _is_unicode(text: str) -> bool:
     return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
 
 
-def compose(draft: Draft, conversation: Conversation) -> tuple[OpenPost, Secret | None]:
+def compose(io: Io, draft: Draft, conversation: Conversation) -> tuple[OpenPost, Secret | None]:
     """The post for `draft`, and what must be kept to reveal it if it is a sealed answer."""
     asked, now = draft.asked, draft.at
     content, secret = draft.content, None
@@ -106,7 +108,7 @@ def compose(draft: Draft, conversation: Conversation) -> tuple[OpenPost, Secret 
             limit.append(control.deadline_at)
         elif asked.answers is not None:
             control, secret, deadline_at = _answer(
-                asked.answers.strip().lower(), asked.decline, content, conversation
+                io, asked.answers.strip().lower(), asked.decline, content, conversation
             )
             content = [] if secret else content
             limit.append(deadline_at)
@@ -114,7 +116,7 @@ def compose(draft: Draft, conversation: Conversation) -> tuple[OpenPost, Secret 
     return conversation.outbox.compose(content, min(limit, default=None), encoded, now), secret
 
 
-def admit(post: OpenPost, conversation: Conversation) -> None:
+def admit(post: OpenPost, conversation: Conversation, gates: Gatekeeper) -> None:
     """Raise the `Failure` for a post that this conversation's outbox or norms would not take."""
     conversation.outbox.check_room(post)
     if post.post.control is not None:
@@ -127,10 +129,8 @@ def admit(post: OpenPost, conversation: Conversation) -> None:
     if (post.post.control is None and run is None) or not (objection := ledger.objection(post, None)):
         return
     if objection.reason == "contract" and run:
-        channel = conversation.channel
-        channel.shared.firewall.log(
-            "contract", "blocked", f"contract: {run.contract.name}", None, channel.address, None
-        )
+        rule = f"contract: {run.contract.name}"
+        gates.log("contract", "blocked", rule, None, conversation.seat.address, None)
         raise Failure("blocked", objection.message, contract=run.describe())
     raise Failure(
         "invalid_content" if objection.reason == "invalid_control" else objection.reason, objection.message
@@ -138,13 +138,13 @@ def admit(post: OpenPost, conversation: Conversation) -> None:
 
 
 def _answer(
-    id: str, decline: bool, content: list[Part], conversation: Conversation
+    io: Io, id: str, decline: bool, content: list[Part], conversation: Conversation
 ) -> tuple[c.Control, Secret | None, int]:
-    channel = conversation.channel
+    seat = conversation.seat
     operation = conversation.norms.ledger.operations.get(id)
-    if operation is None or operation.deadline_at <= channel.shared.now_ms:
+    if operation is None or operation.deadline_at <= io.now_ms:
         why = "it is over, or its request came from another address"
-        raise Failure("operation_closed", f"no operation {id[:60]!a} is open at {channel.address}: {why}")
+        raise Failure("operation_closed", f"no operation {id[:60]!a} is open at {seat.address}: {why}")
     pending: Any = (post.post.control or {} for post in conversation.outbox)
     if any(control.get("operation") == id and control["kind"] != "close" for control in pending):
         raise Failure("operation_closed", f"your answer to operation {id} is already on its way")
@@ -154,8 +154,8 @@ def _answer(
         raise _invalid(f"the answer does not fit, so correct it and send it again: {problem}")
     if not operation.question.sealed:
         return c.Answer(id), None, operation.deadline_at
-    secret = Secret(channel.io.random(32).hex(), content)
-    return c.Commit(id, commitment(id, channel.me, secret.nonce, content)), secret, operation.deadline_at
+    secret = Secret(io.random(32).hex(), content)
+    return c.Commit(id, commitment(id, seat.me, secret.nonce, content)), secret, operation.deadline_at
 
 
 def _decision(asked: DecideContract, conversation: Conversation) -> c.Decide:
@@ -171,6 +171,6 @@ def _decision(asked: DecideContract, conversation: Conversation) -> c.Decide:
         choices = f"name one of {', '.join(known)}" if known else "there is none"
         raise Failure(
             "unknown_contract",
-            f"no such contract to {asked.decision} at {conversation.channel.address}: {choices}",
+            f"no such contract to {asked.decision} at {conversation.seat.address}: {choices}",
         )
     return c.Decide(id, asked.decision)

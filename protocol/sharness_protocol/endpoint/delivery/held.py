@@ -4,17 +4,15 @@ from collections import deque
 
 from msgspec import Struct, field
 
-from ..core import limits
-from ..core.encoding import Codec, encode
-from ..core.io import Io
-from ..core.node import Reply, Rows
-from ..identity.addresses import format_address, parse_address
-from . import keys
-from .api import Held, ReadHeld, SettleHeld
-from .firewall import Firewall
-from .inbox import Fields, Inbox, parse_id
-
-_HELD: Codec[Held] = Codec(Held)
+from ...core import limits
+from ...core.io import Io
+from ...core.node import Reply, Rows
+from ...identity.addresses import format_address, parse_address
+from ..api import Held, ReadHeld, SettleHeld
+from ..gatekeeper import Gatekeeper
+from ..store import tables as t
+from ..store.rows import Fields
+from .inbox import Inbox, parse_id, scan_page
 
 
 class _Settling(Struct):
@@ -27,28 +25,30 @@ class _Settling(Struct):
 
 
 class HeldDeliveries:
-    def __init__(self, io: Io, me: str, inbox: Inbox, firewall: Firewall) -> None:
-        self._io, self._me, self._inbox, self._firewall = io, me, inbox, firewall
+    def __init__(self, io: Io, me: str, inbox: Inbox, gates: Gatekeeper) -> None:
+        self._io, self._me, self._inbox, self._gates = io, me, inbox, gates
         self.tripped: dict[str, str] = {}
         """The conversations whose loop breaker has tripped, with the rule."""
         self._settling: deque[_Settling] = deque()  # one at a time, or a delivery could be released twice
 
-    def boot(self, tripped: Rows) -> None:
-        self.tripped = {address.decode(): rule.decode() for address, rule in tripped.items()}
+    def boot(self, rows: Rows) -> None:
+        self.tripped = {address.decode(): rule for address, rule in t.TRIPPED.all(rows).items()}
 
     def trip(self, address: str, rule: str) -> None:
         self.tripped[address] = rule
-        self._io.put(keys.TRIPPED + address.encode(), rule.encode())
+        t.TRIPPED.put(self._io, rule, address)
         self._io.note("loop_broken")
 
     def hold(self, fields: Fields, rule: str) -> None:
         id = self._inbox.new_id()
-        self._io.put(keys.HELD + id.encode(), encode(Held(id, rule, fields)))
+        t.HELD.put(self._io, Held(id, rule, fields), id)
         self._log("rely" if rule.startswith("rely") else "process", "held", rule, fields)
 
     def read(self, request: int, query: ReadHeld) -> None:
-        after = parse_id(query.after) if query.after else ""
-        self._scan(request, after, max(1, min(query.limit, limits.INBOX_PAGE)))
+        def found(rows: Rows) -> None:
+            self._io.emit(Reply(request, list(t.HELD.all(rows).values())))
+
+        scan_page(self._io, t.HELD.prefix, parse_id(query.after) if query.after else "", query.limit, found)
 
     def settle(self, request: int, order: SettleHeld) -> None:
         ids = None if order.held_ids is None else {parse_id(id) for id in order.held_ids}
@@ -59,35 +59,32 @@ class HeldDeliveries:
         )
         self._settling.append(_Settling(request, order.release, ids, address))
         if len(self._settling) == 1:
-            self._scan(self._settling[0], "")
+            self._scan()
 
-    def resume(self, waiting: int | _Settling, rows: Rows) -> None:
-        page = [_HELD.decode(row) for row in rows.values()]
-        if isinstance(waiting, int):
-            return self._io.emit(Reply(waiting, page))
+    def _settle_page(self, rows: Rows) -> None:
+        waiting, page = self._settling[0], list(t.HELD.all(rows).values())
         for held in page:
             address = held.delivery["address"]
             if waiting.address in (None, address) and (waiting.ids is None or held.held_id in waiting.ids):
                 waiting.count += 1
-                self._io.delete(keys.HELD + held.held_id.encode())
+                self._io.delete(t.HELD.key(held.held_id))
                 self._log("owner", "released" if waiting.release else "dropped", held.rule, held.delivery)
                 if waiting.release:
                     self._inbox.add(held.delivery)
             elif address in self.tripped:
                 waiting.still_held.add(address)
         if page:
-            return self._scan(waiting, page[-1].held_id)
+            return self._scan(page[-1].held_id)
         for address in [address for address in self.tripped if address not in waiting.still_held]:
             del self.tripped[address]
-            self._io.delete(keys.TRIPPED + address.encode())
+            self._io.delete(t.TRIPPED.key(address))
         self._io.emit(Reply(waiting.request, waiting.count))
         self._settling.popleft()
         if self._settling:
-            self._scan(self._settling[0], "")
+            self._scan()
 
-    def _scan(self, waiting: int | _Settling, after: str, limit: int = limits.INBOX_PAGE) -> None:
-        start = keys.HELD + after.encode() + b"\0"
-        self._io.scan(keys.HELD, self, waiting, start=start, limit=limit, max_bytes=limits.INBOX_PAGE_BYTES)
+    def _scan(self, after: str = "") -> None:
+        scan_page(self._io, t.HELD.prefix, after, limits.INBOX_PAGE, self._settle_page)
 
     def _log(self, gate: str, action: str, rule: str, fields: Fields) -> None:
-        self._firewall.log(gate, action, rule, fields["sender"], fields["address"], fields["post_id"])
+        self._gates.log(gate, action, rule, fields["sender"], fields["address"], fields["post_id"])

@@ -4,17 +4,20 @@ A verdict is fixed for the height once a statement rests on it. An approval is r
 signed body, which is stored anyway; only when that body is replaced does it become a Mark.
 """
 
+from functools import partial
+
 from msgspec import Struct
 
-from ..communication.agreement import Body, Offer
-from ..communication.records import WHOLE_RECORD, WITHDRAWAL, OpenPost
-from ..core import limits
-from ..core.encoding import encode
-from ..core.node import Rows
-from . import keys
-from .channel import Channel
-from .keys import Mark
-from .norms import Norms
+from ...communication.agreement import Body, Offer
+from ...communication.records import WHOLE_RECORD, WITHDRAWAL, OpenPost
+from ...core import limits
+from ...core.node import Rows
+from ..gatekeeper import Gatekeeper, subject_of
+from ..store import tables as t
+from ..store.rows import Mark
+from ..store.scope import Scope
+from .duties import Norms
+from .seat import Seat
 
 
 class Ruling(Struct, frozen=True):
@@ -39,8 +42,8 @@ class _Case(Struct):
 
 
 class Judge:
-    def __init__(self, channel: Channel, norms: Norms) -> None:
-        self._channel, self._norms, self._firewall = channel, norms, channel.shared.firewall
+    def __init__(self, scope: Scope, seat: Seat, norms: Norms, gates: Gatekeeper) -> None:
+        self._scope, self._io, self._seat, self._norms, self._gates = scope, scope.io, seat, norms, gates
         self.ruling: Ruling | None = None
         self._case: _Case | None = None
         self._gated: dict[bytes, str | None] = {}  # the sign gate's word on posts at this height
@@ -51,17 +54,20 @@ class Judge:
         """The offer being judged."""
         return self._case.offer if self._case else None
 
+    @property
+    def one_at_a_time(self) -> bool:
+        return self._norms.one_at_a_time
+
     def open(self, offer: Offer, signed: Body | None, *, first_answer: bool) -> None:
         posts = offer.body.opened.posts
         self._case, self.ruling = _Case(offer, signed, {}), None
-        while len(self._gated) > limits.RECORD_POSTS * self._channel.members.n:
+        while len(self._gated) > limits.RECORD_POSTS * self._seat.members.n:
             del self._gated[next(iter(self._gated))]
-        if first_answer and posts[0].post.author == self._channel.me:
-            self.resume(self._case, {})  # its own fresh ids can have no Mark yet
+        if first_answer and posts[0].post.author == self._seat.me:
+            self._marks_found(self._case, {})  # its own fresh ids can have no Mark yet
         else:
-            self._channel.io.read(
-                [keys.mark(self._channel.members.id, post.id) for post in posts], self, self._case
-            )
+            marks = [t.MARKS.key(t.mark_name(self._scope.id, post.id)) for post in posts]
+            self._io.read(marks, self._scope.waking(partial(self._marks_found, self._case)))
 
     def close(self) -> None:
         self._case = self.ruling = None
@@ -69,16 +75,14 @@ class Judge:
     def next_height(self) -> None:
         self._gated.clear()
 
-    def resume(self, case: _Case, rows: Rows) -> None:
+    def _marks_found(self, case: _Case, rows: Rows) -> None:
         if case is not self._case:
             return
-        self._channel.touch()
         opened = case.offer.body.opened
         if case.signed:
             case.fixed = dict.fromkeys(case.signed.opened.signed.record.posts, "")
         for post in opened.posts if rows else ():
-            if row := rows.get(keys.mark(self._channel.members.id, post.id)):
-                mark = keys.MARK.decode(row)
+            if mark := t.MARKS.get(rows, t.mark_name(self._scope.id, post.id)):
                 current = mark.height == opened.signed.record.height
                 if mark.judged is None or (current and mark.judged != post.hash):
                     self.ruling = Ruling(case.offer, well_formed=False)
@@ -93,12 +97,11 @@ class Judge:
             case.loaded = True
             self._deliberate(case)
 
-    def screened(self, post: OpenPost, rule: str | None) -> None:
+    def _screened(self, post: OpenPost, rule: str | None) -> None:
         self._screening = False
         self._note(post, rule)
         if self._case and self._case.loaded and not self.ruling:
             self._deliberate(self._case)
-        self._channel.touch()
 
     def fix(self, ruling: Ruling, replaced: Body | None) -> None:
         """Store what an answer rests on. `replaced` is the signed body that it displaces."""
@@ -106,7 +109,7 @@ class Judge:
         judged = [ruling.refused] if ruling.refused else replaced.opened.posts if replaced else []
         for post in judged:
             mark = Mark(height, post.hash, ruling.reason)
-            self._channel.io.put(keys.mark(self._channel.members.id, post.id), encode(mark))
+            t.MARKS.put(self._io, mark, t.mark_name(self._scope.id, post.id))
 
     def _deliberate(self, case: _Case) -> None:
         for post in case.offer.body.opened.posts:
@@ -120,9 +123,9 @@ class Judge:
 
     def _rejects_all(self, case: _Case) -> bool:
         """Where one refusal is not final, each costs its author rounds that time out. This saves most."""
-        channel, opened = self._channel, case.offer.body.opened
+        seat, opened = self._seat, case.offer.body.opened
         record = opened.signed.record
-        if not channel.members.f or not record.height or record.author == channel.me or len(record.posts) < 2:
+        if not seat.members.f or not record.height or record.author == seat.me or len(record.posts) < 2:
             return False
         return all(
             case.fixed.get(post.hash) != "" and self._gate_has_spoken(post) and self._gated[post.hash]
@@ -135,18 +138,14 @@ class Judge:
         if said.control == WITHDRAWAL:
             return ""
         # The gate goes first, so that a sender whom it refuses cannot make the norms do any work.
-        if said.author != self._channel.me:
+        if said.author != self._seat.me:
             if not self._gate_has_spoken(post):
                 return None
             if self._gated[post.hash]:
                 return "policy"
         if reason := self._norms.objection(post):
             return reason
-        return (
-            "expired"
-            if said.expires_at is not None and said.expires_at <= self._channel.shared.now_ms
-            else ""
-        )
+        return "expired" if said.expires_at is not None and said.expires_at <= self._io.now_ms else ""
 
     def _gate_has_spoken(self, post: OpenPost) -> bool:
         """Asks the sign gate, unless it has been asked. The owner's check answers later."""
@@ -154,11 +153,11 @@ class Judge:
             return True
         if self._screening:
             return False
-        subject = self._channel.subject(post.post)
-        rule = self._firewall.refusal("sign", subject)
-        if rule is None and self._firewall.screens("sign"):
+        subject = subject_of(post.post, self._seat.members)
+        rule = self._gates.refusal("sign", subject)
+        if rule is None and self._gates.screens("sign"):
             self._screening = True
-            self._firewall.screen("sign", subject, self, post)
+            self._gates.screen("sign", subject, self._scope.waking(partial(self._screened, post)))
             return False
         self._note(post, rule)
         return True
@@ -166,6 +165,4 @@ class Judge:
     def _note(self, post: OpenPost, rule: str | None) -> None:
         self._gated[post.hash] = rule
         if rule is not None:
-            self._firewall.log(
-                "sign", "refused", rule, f"agent:{post.post.author}", self._channel.address, post.id
-            )
+            self._gates.log("sign", "refused", rule, f"agent:{post.post.author}", self._seat.address, post.id)

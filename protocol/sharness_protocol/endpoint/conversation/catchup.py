@@ -1,0 +1,118 @@
+"""Keeps members at one head: announces ours, fetches what we lack, and serves what others lack."""
+
+from ...communication.messages import Fetch, Head, Page
+from ...core import limits
+from ...core.encoding import ordinal
+from ...core.node import Rows
+from ..store import tables as t
+from ..store.scope import Scope
+from .seat import Seat
+
+_SLOWEST_PAGE = limits.CATCH_UP_BYTES / limits.SLOWEST_LINK_BYTES_PER_SECOND
+
+
+class CatchUp:
+    def __init__(self, scope: Scope, seat: Seat, records: int) -> None:
+        self._scope, self._seat = scope, seat
+        self._records = records
+        self._heads = dict.fromkeys(seat.peers, 0)  # how many records each peer has shown or said it has
+        self._announcements = 0
+        self._announcing = False
+        self._source: str | None = None
+        self._patience = limits.FETCH_TIMEOUT
+        self._serving: set[str] = set()
+
+    @property
+    def busy(self) -> bool:
+        return self._announcing or self._source is not None
+
+    @property
+    def fetching(self) -> bool:
+        return self._source is not None
+
+    def advanced(self, records: int) -> None:
+        """Announce this head once the conversation has been quiet for a moment."""
+        self._records, self._announcements, self._announcing = records, 0, True
+        self._scope.set_timer("announce", limits.ANNOUNCE_DELAY, self._announce)
+
+    def learn(self, peer: str, records: int) -> None:
+        if records > self._heads.get(peer, records):
+            self._heads[peer] = records
+            if self._announcing and self._announcements and not self._unconfirmed():
+                self._announcing = False
+                self._scope.cancel_timer("announce")
+
+    def tell(self, peer: str) -> None:
+        self._seat.send(Head(self._records, ask=False), [peer])
+
+    def heard_head(self, peer: str, head: Head) -> None:
+        self.learn(peer, head.records)
+        if head.records < self._records or (head.ask and head.records == self._records):
+            self.tell(peer)
+
+    def serve(self, peer: str, fetch: Fetch) -> None:
+        def found(rows: Rows) -> None:
+            self._serving.remove(peer)
+            key = self._seat.key if fetch.start == 0 else None
+            self._seat.send(Page(fetch.start, tuple(rows.values()), total, key), [peer])
+
+        if peer not in self._serving and not self._seat.is_sending(Page, [peer]):
+            self._serving.add(peer)
+            total, prefix = self._records, t.RECORDS.key(b"", self._scope.id)
+            start, most = prefix + ordinal(fetch.start), limits.CATCH_UP_RECORDS
+            self._scope.io.scan(prefix, found, start=start, limit=most, max_bytes=limits.CATCH_UP_BYTES)
+
+    def expects(self, peer: str) -> bool:
+        return peer == self._source
+
+    def fetched(self, page: Page, gained: int) -> None:
+        """Stay with a source only while it gives full pages, so that a liar cannot drip-feed us."""
+        assert self._source is not None
+        full = gained >= limits.CATCH_UP_RECORDS // 2 or sum(map(len, page.records)) > limits.CATCH_UP_BYTES
+        raced = not gained and page.records and page.start + len(page.records) <= self._records
+        head = page.total if gained or raced else min(page.total, self._records)
+        self._patience = limits.FETCH_TIMEOUT
+        self._stop_fetching(head, rotate=not (gained and full))
+
+    def reconnected(self) -> None:
+        if self._source is not None:
+            self._stop_fetching(self._heads[self._source], rotate=False)
+        if self._announcing and self._announcements:
+            self._announce()
+
+    def advance(self) -> None:
+        if self._source is None:
+            self._source = next((peer for peer, has in self._heads.items() if has > self._records), None)
+            if self._source is not None:
+                self._seat.send(Fetch(self._records), [self._source])
+                self._scope.set_timer("fetch", self._patience, self._fetch_timed_out)
+        elif self._heads[self._source] <= self._records:
+            self._stop_fetching(self._heads[self._source], rotate=False)
+            self.advance()
+
+    def _fetch_timed_out(self) -> None:
+        # Its head is forgotten: a peer that really is ahead will go on saying so.
+        self._patience = min(2 * self._patience, _SLOWEST_PAGE)
+        self._stop_fetching(0, rotate=True)
+
+    def _announce(self) -> None:
+        # Everyone announces after a commit, so the first time asks for no answer.
+        first = self._announcements == 0
+        if recipients := self._seat.peers if first else self._unconfirmed():
+            self._seat.send(Head(self._records, ask=not first), recipients)
+        self._announcements += 1
+        self._announcing = bool(self._unconfirmed())
+        if self._announcing:
+            delay = min(limits.ANNOUNCE_DELAY * 2 ** min(self._announcements, 16), limits.ANNOUNCE_DELAY_MAX)
+            self._scope.set_timer("announce", delay, self._announce)
+
+    def _unconfirmed(self) -> tuple[str, ...]:
+        return tuple(peer for peer in self._seat.peers if self._heads[peer] < self._records)
+
+    def _stop_fetching(self, head: int, *, rotate: bool) -> None:
+        assert self._source is not None
+        if rotate:
+            del self._heads[self._source]
+        self._heads[self._source] = head
+        self._source = None
+        self._scope.cancel_timer("fetch")

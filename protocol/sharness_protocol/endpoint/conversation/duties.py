@@ -1,0 +1,133 @@
+"""A conversation's Ledger at one Endpoint: storing it, and making the posts that it calls for."""
+
+from functools import partial
+from typing import Any
+
+from ...communication.content import Part
+from ...communication.records import OpenPost
+from ...core import limits
+from ...core.node import Rows
+from ...firewall.gates import Contracts
+from ...norms import controls as c
+from ...norms.contracts import to_json
+from ...norms.ledger import Concluded, Ledger, Notice
+from ..store import tables as t
+from ..store.rows import Secret
+from ..store.scope import Scope
+from .outbox import Outbox
+from .outputs import Committed
+from .seat import Seat
+
+
+class Norms:
+    def __init__(self, scope: Scope, seat: Seat, outbox: Outbox, rows: Rows) -> None:
+        self._scope, self._io, self._me, self._outbox = scope, scope.io, seat.me, outbox
+        self.ledger = Ledger(seat.members.names)
+        self.ledger.restore(t.OPERATIONS.all(rows, scope.id).values(), scope.get(t.CONTRACTS, rows))
+        self._secrets = {id.decode(): secret for id, secret in t.SECRETS.all(rows, scope.id).items()}
+        self._wake_at: float | None = None
+        self._retry_at, self._retry_delay = 0.0, limits.DUTY_STAGGER
+        self._woken = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return self._wake_at is not None
+
+    @property
+    def one_at_a_time(self) -> bool:
+        return self.ledger.contracts.run is not None
+
+    def objection(self, post: OpenPost) -> str | None:
+        if post.post.control is None and self.ledger.contracts.run is None:
+            return None
+        objection = self.ledger.objection(post, max(self._io.now, self._woken))
+        return objection.reason if objection else None
+
+    def keep_secret(self, id: str, secret: Secret) -> None:
+        self._secrets[id] = secret
+        self._scope.put(t.SECRETS, secret, id)
+
+    def apply(self, post: OpenPost) -> Committed:
+        """Take in a certified post."""
+        ledger, kind = self.ledger, (post.post.control or {}).get("kind")
+        governed = ledger.contracts.run is not None or kind in ("propose", "decide")
+        happenings = ledger.apply(post, self._io.now)
+        if governed:
+            self._scope.put(t.CONTRACTS, ledger.contracts)
+        for happening in happenings:
+            if isinstance(happening, Notice):
+                self._io.note(f"contract_{happening.event}")
+            elif isinstance(happening, Concluded) and happening.operation.question.kind != "gather":
+                self._io.note("operation_concluded")
+        return Committed(post, happenings, ledger.contracts.run.describe() if ledger.contracts.run else None)
+
+    def failed(self, post: OpenPost) -> None:
+        """A post without a receipt failed. If it was a duty, it is tried again, ever more slowly."""
+        if (post.post.control or {}).get("kind") != "request":
+            self._retry_at = self._io.now + self._retry_delay
+            self._retry_delay = min(2 * self._retry_delay, limits.DUTY_RETRY_MAX)
+
+    def advance(self, standing: Contracts) -> None:
+        """Post what is due, and store what has changed. `standing` is what the owner accepts unasked."""
+        ledger = self.ledger
+        if ledger.operations or ledger.contracts.run or ledger.contracts.proposed or self.busy:
+            self._wake(self._do_duties(standing))
+        for id in ledger.take_changed():
+            if id in ledger.operations:
+                self._scope.put(t.OPERATIONS, ledger.operations[id], id)
+            else:
+                self._scope.delete(t.OPERATIONS, id)
+                if self._secrets.pop(id, None):
+                    self._scope.delete(t.SECRETS, id)
+
+    def _woke(self, due: float) -> None:
+        self._woken, self._wake_at = due, None
+
+    def describe(self) -> dict[str, Any]:
+        run = self.ledger.contracts.run
+        proposed = [
+            {"contract_id": offer.id, "name": offer.contract.name, "proposer": f"agent:{offer.proposer}"}
+            | {"accepted": [f"agent:{name}" for name in offer.accepted]}
+            | {"hash": offer.contract.hash(), "contract": to_json(offer.contract), "cast": offer.cast}
+            for offer in self.ledger.contracts.proposed.values()
+        ]
+        whole = run and {"hash": run.contract.hash(), "contract": to_json(run.contract), "cast": run.cast}
+        return {"in_force": run and whole and run.describe() | whole, "proposed": proposed}
+
+    def _do_duties(self, standing: Contracts) -> float | None:
+        """Post what is due, and say when something next will be."""
+        ledger, now = self.ledger, max(self._io.now, self._woken)
+        later: list[float] = []
+        for operation in list(ledger.operations.values()):
+            if operation.question.kind == "gather":
+                if operation.closes_at <= now:
+                    ledger.forget(operation.id)
+                else:
+                    later.append(operation.closes_at)
+        # Members wait in turn, so that one post usually does for all, and any one can stand in for the rest.
+        stagger = limits.DUTY_STAGGER * (0.1 + ledger.members.index(self._me))
+        duties: list[tuple[float, c.Control, list[Part]]] = [
+            (due + stagger, control, []) for due, control in ledger.clockwork()
+        ]
+        for id, secret in self._secrets.items():
+            sealed = ledger.operations.get(id)
+            if sealed and sealed.revealing_since is not None and self._me in sealed.unrevealed:
+                duties.append((0, c.Reveal(id, secret.nonce), secret.content))
+        for offer in ledger.contracts.proposed.values():
+            if self._me not in offer.accepted and standing.accepts(offer.proposer, offer.contract.hash()):
+                duties.append((0, c.Decide(offer.id, "accept"), []))
+        if not duties:
+            self._retry_delay = limits.DUTY_STAGGER
+        for due, control, content in duties:
+            if max(due, self._retry_at) > now:
+                later.append(max(due, self._retry_at))
+            elif not self._outbox.has_control(encoded := to_json(control)):
+                self._outbox.add(self._outbox.compose(content, control=encoded), None)
+        return min(later, default=None)
+
+    def _wake(self, at: float | None) -> None:
+        if at is None:
+            self._scope.cancel_timer("norms")
+        elif at != self._wake_at:
+            self._scope.set_timer("norms", max(0.0, at - self._io.now), partial(self._woke, at))
+        self._wake_at = at

@@ -1,0 +1,36 @@
+"""What a conversation tells the switchboard."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ...communication.records import OpenPost
+from ...norms.ledger import Happening
+from ..store.rows import Receipt
+
+
+class Committed(Struct, frozen=True):
+    """A post joined the history. `happenings` is what it meant, and `contract` what is in force after it."""
+
+    post: OpenPost
+    happenings: list[Happening]
+    contract: dict[str, Any] | None
+
+
+class PostCertified(Struct, frozen=True):
+    """A post left the outbox for the history."""
+
+    post: OpenPost
+    receipt: Receipt | None
+
+
+class PostFailed(Struct, frozen=True):
+    """A post left the outbox, and will never be in the history."""
+
+    post: OpenPost
+    receipt: Receipt | None
+    reason: str
+    message: str
+
+
+Output = Committed | PostCertified | PostFailed

@@ -1,0 +1,105 @@
+"""The local agent's gathers: one request posted in several direct conversations, and one result."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ...communication.records import OpenPost
+from ...core import limits
+from ...core.failures import Failure
+from ...core.io import Io
+from ...core.node import Rows
+from ...norms.collectives import Question
+from ...norms.ledger import Concluded
+from ..conversation.outputs import Committed, Output, PostCertified
+from ..conversation.seat import Seat
+from ..delivery.notices import Delivery, of_gather
+from ..store import tables as t
+from ..store.rows import Gather, Receipt
+from .receipts import Receipts
+
+
+class Gathers:
+    def __init__(self, io: Io, me: str, receipts: Receipts, tell: Callable[[Delivery], None]) -> None:
+        self._io, self._me, self._receipts, self._tell = io, me, receipts, tell
+        self._open: dict[str, Gather] = {}
+
+    def boot(self, rows: Rows) -> None:
+        for gather in t.GATHERS.all(rows).values():
+            self._watch(gather)
+
+    def unconfirmed(self, id: str) -> Gather | None:
+        gather = self._open.get(id)
+        return gather if gather and not gather.confirmed else None
+
+    def check_room(self) -> None:
+        if len(self._open) >= limits.OPEN_GATHERS:
+            raise Failure("overloaded", f"{limits.OPEN_GATHERS} gathers are still open: try again later")
+
+    def start(self, receipt: Receipt, names: tuple[str, ...], question: Question, post: OpenPost) -> Gather:
+        peers = [name for name in names if name != self._me]
+        gather = Gather(receipt, names, question, post.post.sent_at / 1000 + question.deadline_seconds, peers)
+        self._watch(gather)
+        self._store(gather)
+        return gather
+
+    def follow(self, seat: Seat, output: Output) -> None:
+        """Note what became of a copy of a request, or an answer to one."""
+        peer = seat.peers[0]
+        if not isinstance(output, Committed):
+            return self._requested(output.post.id, peer, isinstance(output, PostCertified))
+        for operation in (done.operation for done in output.happenings if isinstance(done, Concluded)):
+            if (gather := self._open.get(operation.id)) and not gather.concluded:
+                gather.outcomes[peer] = operation.outcomes[peer]
+                gather.principals[peer] = seat.members.cards[peer].principal
+                self._progress(gather)
+
+    def _requested(self, id: str, peer: str, certified: bool) -> None:
+        gather = self._open.get(id)
+        if gather is None or peer not in gather.uncertified:
+            return
+        gather.uncertified.remove(peer)
+        if certified and not gather.confirmed:
+            gather.confirmed = True
+            self._receipts.certified(gather.receipt)
+        elif not certified:
+            late = self._io.now >= gather.deadline_at
+            gather.outcomes[peer] = {"status": "no_answer", "reason": "expired" if late else "refused"}
+            if not gather.confirmed and not gather.uncertified:
+                gather.concluded = True
+                why = (
+                    ("expired", "it expired before anyone had signed it")
+                    if late
+                    else ("refused", "every member refused it")
+                )
+                self._receipts.failed(gather.receipt, gather.names, *why)
+        self._progress(gather)
+
+    def _watch(self, gather: Gather) -> None:
+        self._open[gather.receipt.post_id] = gather
+        if not gather.concluded:
+            delay = 0 if self._is_complete(gather) else max(0.0, gather.deadline_at - self._io.now)
+            self._io.set_timer(f"gather/{gather.receipt.post_id}", delay, partial(self._conclude, gather))
+
+    def _is_complete(self, gather: Gather) -> bool:
+        return len(gather.outcomes) == len(gather.names) - 1
+
+    def _progress(self, gather: Gather) -> None:
+        self._store(gather)
+        if self._is_complete(gather):
+            self._conclude(gather)
+
+    def _conclude(self, gather: Gather) -> None:
+        self._io.cancel_timer(f"gather/{gather.receipt.post_id}")
+        if not gather.concluded:
+            gather.concluded = True
+            self._tell(of_gather(gather, self._me, self._io.now_ms))
+            self._io.note("operation_concluded")
+            self._store(gather)
+
+    def _store(self, gather: Gather) -> None:
+        id = gather.receipt.post_id
+        if gather.concluded and (gather.confirmed or not gather.uncertified):
+            self._open.pop(id, None)
+            self._io.delete(t.GATHERS.key(id))
+        else:
+            t.GATHERS.put(self._io, gather, id)

@@ -1,0 +1,1 @@
+"""What an endpoint keeps on disk."""

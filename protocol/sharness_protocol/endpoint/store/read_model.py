@@ -1,0 +1,62 @@
+"""What history, search and proofs ask of a store. They read it beside the Node, or without it."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from ...communication.records import CertifiedRecord, Contradiction
+from ...core import limits
+from ...core.encoding import ordinal
+from ...core.node import Rows, prefix_end
+from ...identity.cards import Card
+from . import tables as t
+from .rows import Summary
+
+_ROWS_PER_READ = 64
+
+
+class Reader(Protocol):
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def scan(
+        self, start: bytes, end: bytes, limit: int | None = None, max_bytes: int | None = None
+    ) -> Rows: ...
+
+
+class ReadModel:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def summary(self, address: str) -> Summary | None:
+        return self._get(t.SUMMARIES, address)
+
+    def summaries(self, start: str = "") -> Iterator[tuple[str, Summary]]:
+        """Each conversation from the address `start` on, in the order of their addresses."""
+        key = t.SUMMARIES.key(start)
+        while rows := self._reader.scan(key, prefix_end(t.SUMMARIES.prefix), _ROWS_PER_READ):
+            yield from ((address.decode(), summary) for address, summary in t.SUMMARIES.all(rows).items())
+            key = max(rows) + b"\0"
+
+    def record(self, conversation: bytes, height: int) -> CertifiedRecord | None:
+        return self._get(t.RECORDS, ordinal(height), conversation)
+
+    def records(self, conversation: bytes, first: int, last: int) -> Iterator[CertifiedRecord]:
+        start, end = (t.RECORDS.key(ordinal(height), conversation) for height in (first, last + 1))
+        while rows := self._reader.scan(start, end, max_bytes=limits.RECORD_BYTES):
+            yield from map(t.RECORDS.decode, rows.values())
+            start = max(rows) + b"\0"
+
+    def height_of(self, conversation: bytes, post_id: str) -> int | None:
+        """None unless the post is certified."""
+        mark = self._get(t.MARKS, t.mark_name(conversation, post_id))
+        return mark.height if mark and mark.judged is None else None
+
+    def contradictions(self, conversation: bytes = b"") -> Iterator[tuple[tuple[Card, ...], Contradiction]]:
+        """Those of one conversation or of all, each with its conversation's cards."""
+        start = t.EVIDENCE.key(b"", conversation)
+        for name, contradiction in t.EVIDENCE.all(self._reader.scan(start, prefix_end(start))).items():
+            if charter := self._get(t.CHARTER, b"", name[:32]):  # an abandoned GENESIS may have none
+                yield charter.cards, contradiction
+
+    def _get(self, table: t.Table[t.V], name: bytes | str, conversation: bytes = b"") -> t.V | None:
+        row = self._reader.get(table.key(name, conversation))
+        return None if row is None else table.decode(row)

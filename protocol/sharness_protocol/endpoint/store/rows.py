@@ -1,0 +1,107 @@
+"""The values that only an endpoint's store holds. Their fields, in order, are its format."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from ...communication.content import Part
+from ...communication.records import SignedRecord
+from ...core.encoding import Value
+from ...core.failures import Failure
+from ...firewall.policy import Subject
+from ...identity.cards import Card
+from ...norms.collectives import Outcome, Question
+from ..api import Sent
+
+Fields = dict[str, Any]
+"""A delivery without its id."""
+
+
+class Mark(Value, frozen=True):
+    """What is known of a post id: certified at `height`, or judged there."""
+
+    height: int
+    judged: bytes | None = None
+    """The hash of the post that was judged, or None once it is certified."""
+    refusal: str = ""
+
+
+class Charter(Value, frozen=True):
+    cards: tuple[Card, ...]
+    key: bytes | None
+    """The conversation key, once GENESIS has committed."""
+
+
+class Summary(Value, frozen=True):
+    """A conversation's head. It exists once GENESIS has committed."""
+
+    conversation: bytes
+    members: tuple[str, ...]
+    records: int
+    head: bytes
+    posts: int
+    """How many posts have content."""
+    last_sent_at: int
+
+
+class Receipt(Value, frozen=True):
+    """One accepted send. It is certified if it has no `failure` and its post has left the outbox."""
+
+    post_id: str
+    address: str
+    key: str | None
+    fingerprint: bytes
+    """A hash of what was asked, to tell a repeat from another use of the key."""
+    operation_id: str | None = None
+    failure: tuple[str, str] | None = None
+
+    def sent(self) -> Sent:
+        return Sent(self.post_id, self.address, self.operation_id)
+
+    def error(self, reason: str, message: str, **details: object) -> Failure:
+        if self.operation_id:
+            details["operation_id"] = self.operation_id
+        return Failure(reason, message, post_id=self.post_id, **details)
+
+
+class StoredPost(Value, frozen=True):
+    raw: bytes
+    receipt: Receipt | None
+    """None for a gather's request, and for a post that the endpoint makes by itself."""
+
+
+class StoredBody(Value, frozen=True):
+    signed: SignedRecord
+    key: bytes | None
+
+
+class Secret(Value, frozen=True):
+    """The local agent's sealed answer."""
+
+    nonce: str
+    content: list[Part]
+
+
+class Unscreened(Value, frozen=True):
+    """A delivery that waits for the owner's check of the peers' words in it."""
+
+    id: str
+    fields: Fields
+    subjects: list[Subject]
+
+
+class Gather(Struct):
+    receipt: Receipt
+    names: tuple[str, ...]
+    question: Question
+    deadline_at: float
+    uncertified: list[str]
+    """The members whose copy of the request is still in an outbox."""
+    confirmed: bool = False
+    """Whether any copy is certified, which is when `send` returns."""
+    concluded: bool = False
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    principals: dict[str, str] = field(default_factory=dict)
+
+    def waiting_for(self) -> list[str]:
+        return [f"agent:{name}" for name in self.uncertified]

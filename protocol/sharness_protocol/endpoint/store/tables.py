@@ -1,0 +1,92 @@
+"""Every table of an endpoint's store, with its key and its codec. No key is spelt anywhere else."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from ...communication.agreement import Ballot
+from ...communication.records import CertifiedRecord, Contradiction, Statement
+from ...core.encoding import Codec, encode, ordinal
+from ...core.io import Io
+from ...core.node import Rows
+from ...firewall.loops import Exchange
+from ...identity.cards import Card
+from ...norms.collectives import Operation
+from ...norms.ledger import Contracts
+from ..api import Decision, Held
+from . import rows as r
+
+V = TypeVar("V")
+
+
+class Table(Generic[V]):
+    """A row's key is `prefix`, the id of its `conversation` if it has one, `part`, and its own `name`."""
+
+    def __init__(
+        self, prefix: bytes, decode: Callable[[bytes], V], encode: Callable[[V], bytes], part: bytes = b""
+    ) -> None:
+        self.prefix, self.decode, self.encode, self._part = prefix, decode, encode, part
+
+    def key(self, name: bytes | str = b"", conversation: bytes = b"") -> bytes:
+        return self.prefix + conversation + self._part + (name.encode() if isinstance(name, str) else name)
+
+    def put(self, io: Io, value: V, name: bytes | str = b"", conversation: bytes = b"") -> None:
+        io.put(self.key(name, conversation), self.encode(value))
+
+    def get(self, rows: Rows, name: bytes | str = b"", conversation: bytes = b"") -> V | None:
+        row = rows.get(self.key(name, conversation))
+        return None if row is None else self.decode(row)
+
+    def all(self, rows: Rows, conversation: bytes = b"") -> dict[bytes, V]:
+        """Those of `rows` that are this table's, by name."""
+        start = self.key(b"", conversation)
+        return {key[len(start) :]: self.decode(row) for key, row in rows.items() if key.startswith(start)}
+
+
+def _table(prefix: bytes, kind: type[V], part: bytes = b"") -> Table[V]:
+    return Table(prefix, Codec[V](kind).decode, encode, part)
+
+
+# One row each
+SELF = _table(b"self", Card)
+LAST_DELIVERY: Table[int] = Table(b"last-delivery", int.from_bytes, ordinal)
+LAST_DECISION: Table[int] = Table(b"last-decision", int.from_bytes, ordinal)
+
+# Each is followed by what names its rows
+CARDS = _table(b"card/", Card)  # agent
+RECEIPTS = _table(b"key/", r.Receipt)  # the key that the agent gave its send
+GATHERS = _table(b"gather/", r.Gather)  # operation id
+INBOX: Table[bytes] = Table(b"inbox/", bytes, bytes)  # delivery id; the very JSON that the agent gets
+HELD = _table(b"held/", Held)  # held id
+DECISIONS = _table(b"decision/", Decision)  # number
+SUMMARIES = _table(b"summary/", r.Summary)  # address
+TRIPPED: Table[str] = Table(b"tripped/", bytes.decode, str.encode)  # address; the loop breaker's rule
+CREDENTIALS: Table[bytes] = Table(b"credential/", bytes, bytes)  # issuer/holder/claim; empty
+
+# For each conversation
+BUSY: Table[bytes] = Table(b"busy/", bytes, bytes)  # empty; it has unfinished work, so boot loads it
+UNFINISHED: Table[str] = Table(b"unfinished/", bytes.decode, str.encode)  # who proposed its open GENESIS
+RECORDS = _table(b"record/", CertifiedRecord)  # height
+MARKS = _table(b"post/", r.Mark)  # see `mark_name`
+EVIDENCE = _table(b"evidence/", Contradiction)  # agent
+
+# All that a loaded conversation needs sits under one prefix, so that one scan reads it
+LIVE = b"live/"
+CHARTER = _table(LIVE, r.Charter, b"charter")
+HEAD = _table(LIVE, r.Summary, b"head")
+OUTBOX = _table(LIVE, r.StoredPost, b"outbox/")  # number
+BALLOT = _table(LIVE, Ballot, b"ballot")
+BODIES = _table(LIVE, r.StoredBody, b"body/")  # record hash
+REFUSALS = _table(LIVE, list[Statement], b"refusals")
+OPERATIONS = _table(LIVE, Operation, b"operation/")  # operation id
+SECRETS = _table(LIVE, r.Secret, b"secret/")  # operation id
+CONTRACTS = _table(LIVE, Contracts, b"contracts")
+EXCHANGE = _table(LIVE, Exchange, b"exchange")
+UNSCREENED = _table(LIVE, r.Unscreened, b"screening/")  # delivery id
+
+NO_CONVERSATION = bytes(32)
+"""Takes a conversation's place for deliveries that come from none: gathers' results, and failures."""
+
+
+def mark_name(conversation: bytes, post_id: str) -> bytes:
+    """There is a Mark for every post, so its key has only half of the conversation's id."""
+    return conversation[:16] + bytes.fromhex(post_id)
