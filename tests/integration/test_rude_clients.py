@@ -41,7 +41,7 @@ ACTORS = "router", "registry", "bob"
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with up(tmp_path_factory.mktemp("rude"), "alice", "bob") as running:
-        running.tool("bob", "status")  # so that importing the MCP SDK does not count as growth
+        running.tool("bob", "status")  # so that importing the HTTP server does not count as growth
         yield running
 
 

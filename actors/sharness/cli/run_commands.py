@@ -19,7 +19,7 @@ from ..state.manifest import Agent
 from ..terminal import printable
 from .options import Dir, MaxRestarts, Port
 from .output import print_table
-from .service_options import UNOBSERVED, AllowPlaintext, LogFormat, Operations
+from .service_options import UNOBSERVED, LogFormat, Operations
 
 if TYPE_CHECKING:
     from ..cluster.hosting import Launcher
@@ -80,14 +80,7 @@ def _open_launcher(name: str) -> AbstractAsyncContextManager["Launcher"]:
     return open_tractor()
 
 
-def daemon(
-    *,
-    dir: Dir = None,
-    port: Port = None,
-    max_restarts: MaxRestarts = limits.RESTARTS,
-    allow_plaintext: AllowPlaintext = False,
-    operations: Operations = UNOBSERVED,
-) -> None:
+def daemon(*, dir: Dir = None, port: Port = None, operations: Operations = UNOBSERVED) -> None:
     """Run the endpoints that `sharness join` created in a folder, until interrupted."""
     import trio
 
@@ -97,16 +90,15 @@ def daemon(
     from ..cluster.supervision import Supervisor
     from ..monitoring.monitor import Monitor
 
-    operations.check(allow_plaintext=allow_plaintext)
+    operations.check()
     folder = StateFolder.find(dir)
 
     async def run(monitor: Monitor) -> None:
         async with exclusive(folder.path), trio.open_nursery() as nursery:
             if port is not None:
                 _move(folder, port)
-            root = Supervisor(
-                folder, joined_manifest(folder), partial(host, monitor=monitor), max_restarts=max_restarts
-            )
+            launcher = partial(host, monitor=monitor)
+            root = Supervisor(folder, joined_manifest(folder), launcher, max_restarts=operations.max_restarts)
             _announce(folder, (await nursery.start(root.run)).agents)
 
     operations.run(run)

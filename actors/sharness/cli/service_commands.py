@@ -7,14 +7,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from sharness_protocol.core import limits
-
 from ..cluster.extras import require_extra
 from ..errors import ClusterError
 from ..state import files
 from ..state.folders import StateFolder
-from .options import Dir, MaxRestarts
-from .service_options import DATABASE, UNOBSERVED, AllowPlaintext, Operations
+from .options import Dir
+from .service_options import DATABASE, UNOBSERVED, Operations
 
 Listen = Annotated[str, Parameter(help="HOST:PORT to listen at.")]
 TlsCert = Annotated[Path | None, Parameter(help="Serve wss:// with this PEM certificate chain.")]
@@ -31,8 +29,6 @@ def registry(
     listen: Listen = "127.0.0.1:7470",
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
-    allow_plaintext: AllowPlaintext = False,
-    max_restarts: MaxRestarts = limits.RESTARTS,
     database: Annotated[str | None, DATABASE] = None,
     operations: Operations = UNOBSERVED,
 ) -> None:
@@ -41,14 +37,14 @@ def registry(
     from ..cluster.provision import registry_key
     from ..cluster.service_runners import run_registry
 
-    at = listener(listen, tls_cert, tls_key, allow_plaintext=allow_plaintext)
-    operations.check(allow_plaintext=allow_plaintext)
+    at = listener(listen, tls_cert, tls_key, allow_plaintext=operations.allow_plaintext)
+    operations.check()
     if database is not None:
         require_extra("postgres", "--database")
     folder = StateFolder.find(dir).registry
     folder.create("admission")
     life = partial(run_registry, folder, at, database=database)
-    _serve("Registry", life, registry_key(folder), max_restarts, operations)
+    _serve("Registry", life, registry_key(folder), operations)
 
 
 def router(
@@ -58,8 +54,6 @@ def router(
     listen: Listen = "127.0.0.1:7471",
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
-    allow_plaintext: AllowPlaintext = False,
-    max_restarts: MaxRestarts = limits.RESTARTS,
     feed: Feed = None,
     operations: Operations = UNOBSERVED,
 ) -> None:
@@ -74,22 +68,20 @@ def router(
     from ..cluster.listening import listener
     from ..cluster.service_runners import run_router
 
-    at = listener(listen, tls_cert, tls_key, allow_plaintext=allow_plaintext)
-    operations.check(allow_plaintext=allow_plaintext)
+    at = listener(listen, tls_cert, tls_key, allow_plaintext=operations.allow_plaintext)
+    operations.check()
     if feed is not None:
         _check_feed(feed)
     folder = StateFolder.find(dir)
     if registry_key is None:
         if not folder.registry.key.exists():
             raise ClusterError(f"there is no Registry in {folder.path}: give its key with --registry-key")
-        registry_key = provision.registry_key(folder.registry)
+        registry_key = provision.registry_key(folder.registry).hex()
     if (key := files.parse_key(registry_key)) is None:
         raise ClusterError(
             "--registry-key is not 64 hex digits: copy the key that `sharness registry` prints"
         )
-    _serve(
-        "Router", partial(run_router, folder.router, at, key, feed=feed), key.hex(), max_restarts, operations
-    )
+    _serve("Router", partial(run_router, folder.router, at, key, feed=feed), key, operations)
 
 
 def _check_feed(url: str) -> None:
@@ -103,11 +95,7 @@ def _check_feed(url: str) -> None:
 
 
 def _serve(
-    title: str,
-    life: Callable[..., Awaitable[None]],
-    registry_key: str,
-    max_restarts: int,
-    operations: Operations,
+    title: str, life: Callable[..., Awaitable[None]], registry_key: bytes, operations: Operations
 ) -> None:
     import trio
 
@@ -116,10 +104,11 @@ def _serve(
 
     async def run(monitor: Monitor) -> None:
         probe = monitor.probe(title.lower())
-        service = Supervised(title, partial(life, probe), on_change=probe.changed, max_restarts=max_restarts)
+        restarts = operations.max_restarts
+        service = Supervised(title, partial(life, probe), on_change=probe.changed, max_restarts=restarts)
         async with trio.open_nursery() as nursery:
             url = await nursery.start(service.run)
-            print(f"The {title} is listening at {url}\nRegistry key: {registry_key}", flush=True)
+            print(f"The {title} is listening at {url}\nRegistry key: {registry_key.hex()}", flush=True)
         raise ClusterError(f"the {title} keeps failing: {service.error}")
 
     operations.run(run)

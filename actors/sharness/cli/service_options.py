@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from sharness_protocol.core import limits
+
 from ..cluster.extras import require_extra
 from ..errors import ClusterError
 from ..json_logs import FORMAT_VARIABLE
+from .options import MaxRestarts
 
 if TYPE_CHECKING:
     from ..monitoring.monitor import Monitor
 
-AllowPlaintext = Annotated[bool, Parameter(help="Listen beyond loopback without TLS.")]
 LogFormat = Annotated[
     Literal["text", "json"], Parameter(help="How to log to standard error.", env_var=FORMAT_VARIABLE)
 ]
@@ -24,16 +26,18 @@ DATABASE = Parameter(help="A postgresql:// URL, for the Registry's cards.", env_
 @Parameter(name="*", group="Operations")
 @dataclass(frozen=True)
 class Operations:
+    allow_plaintext: Annotated[bool, Parameter(help="Listen beyond loopback without TLS.")] = False
+    max_restarts: MaxRestarts = limits.RESTARTS
     monitor: Annotated[str | None, Parameter(help="HOST:PORT at which to serve /livez and /readyz.")] = None
     metrics: Annotated[bool, Parameter(help="Serve Prometheus's /metrics there too.")] = False
     log_format: LogFormat = "text"
 
-    def check(self, *, allow_plaintext: bool) -> None:
+    def check(self) -> None:
         from ..cluster.listening import listener
 
         if self.monitor is not None:
             advice = "the monitoring port has none, so add --allow-plaintext if its network is private"
-            listener(self.monitor, None, None, allow_plaintext=allow_plaintext, advice=advice)
+            listener(self.monitor, None, None, allow_plaintext=self.allow_plaintext, advice=advice)
         elif self.metrics:
             raise ClusterError("--metrics needs a port to serve them at: add --monitor HOST:PORT")
         if self.metrics:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sharness_protocol.core.node import Claim, Read, Rows, prefix_end
-from sharness_protocol.identity.keys import Keys
 from sharness_protocol.identity.registry import card_key
 
 from ..errors import ClusterError
@@ -19,6 +18,7 @@ from ..runtime.sqlite import SqliteDisk
 from ..state import files
 from ..state.folders import ActorFolder
 from .lifetime import exclusive
+from .provision import registry_key
 
 if TYPE_CHECKING:
     from ..backends.postgres import PostgresDisk
@@ -46,7 +46,7 @@ async def open_cards(folder: ActorFolder, database: str | None) -> AsyncIterator
     if not _marker(folder).exists() and _local_cards(folder, limit=1):
         raise ClusterError(f"{folder.store} holds cards: run `sharness move-registry --database URL` first")
     async with _open_own(folder, database) as shared:
-        _check_owner(folder, shared, *await shared.run([Claim(0, _OWNER, _public_key(folder))]))
+        _check_owner(folder, shared, *await shared.run([Claim(0, _OWNER, registry_key(folder))]))
         files.save(_marker(folder), _Elsewhere(place=shared.place))
         yield shared
 
@@ -57,7 +57,7 @@ async def move_cards(folder: ActorFolder, database: str) -> tuple[int, str]:
         raise ClusterError(f"there is no SQLite Registry in {folder.path.parent}: give its folder with --dir")
     async with exclusive(folder.path), _open_own(folder, database) as shared:
         cards = _local_cards(folder)
-        if conflicts := await shared.adopt({_OWNER: _public_key(folder), **cards}):
+        if conflicts := await shared.adopt({_OWNER: registry_key(folder), **cards}):
             name = conflicts[-1].removeprefix(_CARDS).decode()
             raise ClusterError(
                 f"{shared.place} has another card for {name}, so nothing was moved: use an empty database"
@@ -82,7 +82,7 @@ def _check_owner(folder: ActorFolder, shared: "PostgresDisk", rows: Rows) -> Non
             f"{shared.place} is empty, and this Registry's cards went to {place}: "
             "give that database, or restore it from a backup"
         )
-    if _OWNER in rows and rows[_OWNER] != _public_key(folder):
+    if _OWNER in rows and rows[_OWNER] != registry_key(folder):
         raise ClusterError(
             f"{shared.place} belongs to the Registry with key {rows[_OWNER].hex()}: "
             f"copy that Registry's private.key and admission.token into {folder.path}"
@@ -94,10 +94,6 @@ def _local_cards(folder: ActorFolder, limit: int | None = None) -> Rows:
         return {}
     with SqliteDisk(folder.store) as local:
         return local.scan(_CARDS, prefix_end(_CARDS), limit)
-
-
-def _public_key(folder: ActorFolder) -> bytes:
-    return Keys(folder.secret()).signing_key
 
 
 def _marker(folder: ActorFolder) -> Path:

@@ -47,7 +47,7 @@ def invite(
         name=name,
         principal=principal,
         credential=credential(folder.registry, name, principal, lifetime),
-        registry_key=registry_key(folder.registry),
+        registry_key=registry_key(folder.registry).hex(),
         registry_urls=_urls(registry_urls, folder.registry, "--registry-url"),
         router_urls=_urls(router_urls, folder.router, "--router-url"),
         ca=ca,

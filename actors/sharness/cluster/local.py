@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 import trio
 
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
+from ..client import HarnessEndpoint, connect
 from ..errors import ClusterError
 from ..state.folders import StateFolder
 from ..state.manifest import Agent, Manifest, choose_agent
@@ -19,9 +19,6 @@ from .hosting import Launcher, host
 from .lifetime import exclusive, ungrouped
 from .provision import local_names, provision
 from .supervision import Supervisor
-
-if TYPE_CHECKING:
-    from ..client import HarnessEndpoint
 
 
 class Cluster:
@@ -32,10 +29,8 @@ class Cluster:
         self.agents: dict[str, Agent] = manifest.agents
         self.registry, self.router = manifest.registry, manifest.router
 
-    def connect(self, name: str) -> AbstractAsyncContextManager["HarnessEndpoint"]:
+    def connect(self, name: str) -> AbstractAsyncContextManager[HarnessEndpoint]:
         """Attach to an agent's endpoint, with its runtime token."""
-        from ..client import connect
-
         agent = self.agents[choose_agent(name, list(self.agents))]
         return connect(agent.ws_url, token=agent.runtime_token)
 

@@ -34,9 +34,9 @@ def free_ports(taken: Iterable[int]) -> Iterator[int]:
     raise ClusterError(f"no loopback port from {_PORTS[0]} to {_PORTS[-1]} can be used: free some")
 
 
-def registry_key(folder: ActorFolder) -> str:
+def registry_key(folder: ActorFolder) -> bytes:
     """The public key of the Registry in `folder`."""
-    return Keys(folder.secret()).signing_key.hex()
+    return Keys(folder.secret()).signing_key
 
 
 def credential(registry: ActorFolder, name: str, principal: str, lifetime: float) -> str:
@@ -81,7 +81,7 @@ def provision(folder: StateFolder, names: list[str]) -> Manifest:
     if known and not folder.registry.key.exists():
         raise ClusterError(f"{folder.registry.key} is missing, and the agents here trust only it: restore it")
     folder.registry.create("admission")
-    registry = RegistryService(url=url(folder.registry), key=registry_key(folder.registry))
+    registry = RegistryService(url=url(folder.registry), key=registry_key(folder.registry).hex())
     router = Service(url=url(folder.router))
     agents = {}
     for name in names:
