@@ -46,18 +46,18 @@ class Baseline:
     def checks_for(self, mutant: Mutant) -> list[str]:
         """The checks that could notice it: first the quick ones that dwell on its file, campaigns last."""
         contexts = self._contexts(mutant.path, mutant.lines)
-        if mutant.path == PACKAGE / "core/limits.py":
-            return [LIMITS_PAGE]
         if _IMPORT in contexts:
             contexts |= self._users_of(mutant)
-
-        def cost(check: str) -> tuple[bool, float]:
-            run = self.lines_run[check]
-            focus = (run[mutant.path] + 10) / (run.total() + 10)
-            return check.startswith(CAMPAIGNS), (self.seconds[check] + 0.005) / focus
-
-        found = [check for check in self.seconds if {check, check.partition("::")[0]} & contexts]
-        return sorted(found, key=cost)
+        costs, cases = {}, Counter()
+        for check, seconds in self.seconds.items():
+            if {check, check.partition("::")[0]} & contexts:
+                cases[test := check.partition("[")[0]] += (
+                    1  # one more case of a test tells less than the first
+                )
+                focus = (self.lines_run[check][mutant.path] + 10) / (self.lines_run[check].total() + 10)
+                costs[check] = check.startswith(CAMPAIGNS), (seconds + 0.05) * cases[test] / focus
+        first = [LIMITS_PAGE] if mutant.path == PACKAGE / "core/limits.py" else []
+        return first + sorted(costs, key=costs.get)
 
     def _contexts(self, path: Path, lines: range | list[int]) -> set[str]:
         return {context for line in lines for context in self.contexts[path].get(line, ())}

@@ -1,11 +1,13 @@
 """A Script that also keeps what its Nodes tell their hosts, with shorthands for an agent and its owner."""
 
 from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 from script import Script
 from sharness_protocol.communication.content import data_part
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.store.read_model import ReadModel
 
 TRIO = "group:alice,bob,carol"
 _LASTING = b"charter", b"head", b"exchange", b"contracts"
@@ -31,6 +33,15 @@ def leftovers(storage):
     ]
 
 
+def outside(storage):
+    """A store as history, search and proofs read it."""
+
+    def scan(start, end, limit=None, max_bytes=None):
+        return storage.perform(n.Scan(0, start, end, limit, max_bytes))
+
+    return ReadModel(SimpleNamespace(get=storage.rows.get, scan=scan))
+
+
 class Watched(Script):
     def __init__(self, *names):
         self.notes = defaultdict(Counter)
@@ -39,6 +50,8 @@ class Watched(Script):
         """For each endpoint, the questions to its owner's check that the test has not answered."""
         self.wakings = Counter()
         """How often each agent was told that there is something to read."""
+        self.stored = defaultdict(list)
+        """Each Node's Storage Requests."""
         super().__init__(*names)
         self.said.clear()
 
@@ -50,6 +63,8 @@ class Watched(Script):
                 self.screens[name].append(effect)
             case n.Deliver():
                 self.wakings[name] += 1
+            case n.Scan() | n.Write():
+                self.stored[name].append(effect)
         super()._perform(name, effect)
 
     def restart(self, *names):

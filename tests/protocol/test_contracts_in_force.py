@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from rooms import contract
+from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api
 from sharness_protocol.norms.contracts import to_json
 from watched import TRIO, Watched, data, reason
@@ -158,3 +159,12 @@ def test_a_motion_to_end_carries_after_the_notice(agreed):
     decide(agreed, "bob", "end")
     agreed.wait(TURNS.notice_seconds + 1)
     assert events(agreed, "alice") == ["ending", "ended"] and agreed.settles()
+
+
+def test_a_contract_is_not_blamed_for_a_post_that_is_wrong_anyway(agreed):
+    failure = agreed.one("bob", replace(PROPOSAL, cast={}))
+    assert (failure.reason, failure.message) == ("blocked", "the contract test is in force")
+    poll = {"kind": "all_gather", "deadline_seconds": 5}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "OPERATIONS_PER_REQUESTER", 0)
+        assert agreed.send("bob", TRIO, "?", operation=poll)[0].reason == "overloaded"

@@ -11,6 +11,7 @@ from sharness_protocol.communication.router_wire import (
     Challenge,
     Delivery,
     Dismissed,
+    SignedMessage,
     Submit,
     Welcome,
 )
@@ -216,3 +217,8 @@ def test_deliveries_are_acknowledged_even_with_nothing_to_send(alice, monkeypatc
     alice.hear("router", Welcome(b"epoch", 0, False))
     said = [each for number in range(1, 8) for each in alice.hear("router", Delivery(number, b"?"))]
     assert said == [Submit(3), Submit(6)] and alice.notes == {"message_malformed": 7}
+
+
+def test_mail_before_registration_is_for_nobody():
+    alone, mail = Alone(), SignedMessage(BOB.id, (ALICE.id,), bytes(16), b"", bytes(64))
+    assert alone.hear("router", Delivery(1, encode(mail))) == [] and alone.notes == {"message_malformed": 1}

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from liars import Liars
-from sharness_protocol.communication.messages import Bundle
+from sharness_protocol.communication.messages import Bundle, Fetch, Page
 from sharness_protocol.communication.records import Kind
 from sharness_protocol.communication.router_wire import TO_ROUTER, Accepted, Welcome, weight
 from sharness_protocol.core import limits
@@ -74,7 +74,10 @@ def test_authors_who_start_together_need_no_timer():
         script.start("router")
         script.wait(0)
         assert [reason(result[0]) for result in results] == ["sent"] * size
-        assert not any(notes["round_changed"] or notes["grace_ran_out"] for notes in script.notes.values())
+        assert not any(
+            notes["round_changed"] or notes["grace_ran_out"] or notes["genesis_contested"]
+            for notes in script.notes.values()
+        )
 
 
 def test_two_who_each_start_the_conversation_end_up_in_one():
@@ -87,14 +90,37 @@ def test_two_who_each_start_the_conversation_end_up_in_one():
     assert arrived(script, script.names) and script.settles()
 
 
+def test_a_member_that_has_only_answered_keeps_the_height_alive_across_a_restart():
+    liars = Liars()
+    liars.answer("bob", liars.post("bob"))
+    liars.restart()
+    assert any(bundle.nudge and bundle.statements for bundle, _ in liars.heard(Bundle))
+
+
+def test_a_carried_record_and_an_abandoned_post_are_counted():
+    script = talking(4)
+    script.lose = lambda to, label: "DURABLE r0" in label and "r1" not in label
+    script.send("alice", script.to["alice"], "alice")
+    script.wait(10)
+    assert (
+        arrived(script, ["alice"])
+        and script.notes["bob"]["carry_signed"] == script.notes["bob"]["round_changed"] == 1
+    )
+    script.set_policy("bob", "sign.deny = 'alice'")
+    script.crash("dave")
+    result = script.send("alice", script.to["alice"], "refused by one")
+    script.wait(20)
+    assert (result[0].message, script.notes["alice"]["post_abandoned"]) == ("agent:bob refused to sign it", 1)
+
+
 def test_an_author_whose_peer_is_away_backs_off_but_never_gives_up():
     script = talking(2)
     script.lose = lambda to, label: to == "bob"
     script.send("alice", "agent:bob", "alice")
     script.wait(600)
-    assert len(script.said) < 2 * 600 / limits.RESEND_DELAY_MAX
+    assert len(script.said) < 150
     script.lose = lambda to, label: False
-    script.wait(limits.RESEND_DELAY_MAX + 1)
+    script.wait(1200)
     assert arrived(script, ["alice"])
 
 
@@ -176,6 +202,16 @@ def test_a_large_post_is_not_sent_again_until_the_router_has_it_or_the_link_is_n
     assert copies(30) == []
     liars.tell(n.Received("router", encode(Welcome(b"new", 0, False))))
     assert len(copies(30)) == 1
+
+
+def test_what_waited_for_a_link_that_went_down_does_not_block_the_next():
+    liars = Liars()
+    liars.commit("bob", liars.post("bob", "x" * 40_000))
+    for _ in range(2):
+        liars.say("carol", Fetch(1))
+        assert liars.heard(Page)
+        liars.tell(n.LinkDown("router"))
+        liars.tell(n.Received("router", encode(Welcome(b"new", 0, False))))
 
 
 def test_small_messages_may_fill_three_windows_and_then_only_the_latest_waits(monkeypatch):

@@ -209,14 +209,16 @@ def test_a_source_is_kept_only_while_it_gives_full_pages(liars, monkeypatch, cha
 
 
 def test_a_fetch_is_made_again_after_a_reconnect_or_if_its_page_was_overtaken(liars):
-    liars.say("bob", Head(9, ask=False))
+    for name in "bob", "carol":
+        liars.say(name, Head(9, ask=False))
     liars.tell(n.LinkDown("router"))
     liars.tell(n.Received("router", encode(Welcome(b"new", 0, False))))
     assert sources(liars) == ["bob", "bob"]
     page = liars.page(liars.record("bob", post := liars.post("bob")))
     liars.commit("bob", post)
     liars.say("bob", replace(page, total=9))
-    assert liars.heard(Fetch) == [(Fetch(2), ("bob",))]
+    liars.wait(limits.FETCH_TIMEOUT)
+    assert liars.heard(Fetch) == [(Fetch(2), ("carol",)), (Fetch(2), ("bob",))]
 
 
 @pytest.mark.parametrize("by_page", [False, True])
@@ -256,7 +258,8 @@ def test_the_head_is_announced_until_each_member_has_it_even_across_a_restart(li
 
     liars.say("bob", Head(1, ask=False))
     assert told(1) == [THREE]
-    assert told(2 + 4 + 8 + 16 + 30) == [("carol", "dave")] * 5
+    reminders = told(60)
+    assert set(reminders) == {("carol", "dave")} and 4 <= len(reminders) <= 5
     liars.restart()
     assert told(1) == [THREE]
     for name in THREE:

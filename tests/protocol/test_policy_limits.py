@@ -8,8 +8,8 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.firewall.credentials import issue, parse_agent, read_credentials
 from sharness_protocol.firewall.loops import Exchange
+from sharness_protocol.firewall.normalization import texts_of
 from sharness_protocol.firewall.policy import LoopBreaker, PolicyError, Subject, parse_policy
-from sharness_protocol.firewall.readings import texts_of
 
 
 def patterns(*sources):
@@ -112,6 +112,11 @@ def test_each_disclose_rule_works_alone_on_posts_and_proofs(rule):
     for text, blocked in ("AKIA" + "A1" * 8, True), ("hello", False):
         assert bool(gate.refusal(Subject("a", "p", ("a", "b"), [text_part(text)]))) == blocked
         assert bool(gate.proof_refusal(Post("a", bytes(22), [text_part(text)], 0))) == blocked
+
+
+def test_secrets_may_leave_unless_the_policy_says_otherwise():
+    gate = parse_policy("disclose.deny_text = 'heron'").disclose
+    assert gate.refusal(Subject("a", "p", ("a", "b"), [text_part("AKIA" + "A1" * 8)])) is None
 
 
 def test_an_agent_needs_every_credential_unless_it_issues_one():

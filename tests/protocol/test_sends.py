@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from rooms import contract
 from sharness_protocol.communication.content import text_part
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
@@ -107,8 +108,8 @@ def test_a_key_is_not_used_up_by_a_send_that_was_never_taken(pair):
 
 def test_each_caller_is_answered_at_its_own_timeout_or_when_the_post_is_certified(pair):
     pair.crash("bob")
-    results = pair.ask("alice", *(replace(HELLO, key="k", timeout=timeout) for timeout in (4, 2, 500, 6)))
-    for seconds, pending in (1.9, 0), (0.2, 1), (1.8, 1), (0.2, 2), (2, 3):
+    results = pair.ask("alice", *(replace(HELLO, key="k", timeout=timeout) for timeout in (4, 2, 500, 4.25)))
+    for seconds, pending in (1.9, 0), (0.2, 1), (1.8, 1), (0.2, 2), (0.2, 3):
         pair.wait(seconds)
         assert list(map(reason, results)).count("pending") == pending
     assert "waiting for agent:bob:" in results[0].message
@@ -130,6 +131,7 @@ def test_a_failure_reaches_the_inbox_only_if_its_first_caller_was_not_there_to_h
         "agent:bob refused to sign it",
         [],
     )
+    assert list(failure.details) == ["post_id"]
     pair.crash("bob")
     asking = api.SendPost("agent:bob", "veto?", "k", operation=POLL | {"deadline_seconds": 500})
     pair.ask("alice", asking)
@@ -154,7 +156,6 @@ def test_a_post_expires_on_the_millisecond(pair, away, ends):
     pair.crash("router")
     result = pair.ask("alice", replace(HELLO, expires_in=1000, timeout=2000))
     pair.now += away
-    pair.lose = lambda to, label: False
     pair.start("router")
     assert reason(result[0]) == ends
 
@@ -256,3 +257,22 @@ def test_a_cursor_still_leads_on_after_the_inbox_was_emptied_and_the_endpoint_re
     pair.restart("bob")
     pair.ask("alice", HELLO)
     assert len(pair.one("bob", api.ReadInbox(cursor)).deliveries) == 1
+
+
+def test_every_kind_of_send_waits_thirty_seconds_by_default(pair):
+    proposal = api.ProposeContract("agent:bob", contract(open={}), {"chair": ["alice"], "floor": ["bob"]})
+    pair.one("alice", proposal)
+    pair.crash("bob")
+    results = pair.ask("alice", HELLO, proposal, api.DecideContract("agent:bob", "reject"))
+    pair.wait(29.75)
+    assert results == [None] * 3
+    pair.wait(0.25)
+    assert list(map(reason, results)) == ["pending"] * 3
+
+
+def test_the_key_of_a_post_that_failed_stands_for_that_failure(pair):
+    pair.set_policy("bob", VETO)
+    first = pair.send("alice", "agent:bob", "veto", key="k")[0]
+    pair.set_policy("bob", "")
+    again = pair.send("alice", "agent:bob", "veto", key="k")[0]
+    assert (again.reason, again.message, again.details) == ("refused", first.message, first.details)

@@ -5,12 +5,18 @@ from msgspec.structs import replace
 
 from liars import Liars
 from sharness_protocol.communication.messages import Bundle
-from sharness_protocol.communication.records import CONTRADICTION, WHOLE_RECORD, WITHDRAWAL, Claim, Kind
+from sharness_protocol.communication.records import (
+    WHOLE_RECORD,
+    WITHDRAWAL,
+    Claim,
+    Kind,
+    open_post,
+)
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
-from watched import leftovers
+from watched import leftovers, outside
 
 VETO = "sign.deny_text = 'veto'"
 SALT, ONE, OTHER = bytes(22), b"1" * 32, b"2" * 32
@@ -111,9 +117,7 @@ def test_one_answer_a_round_survives_a_restart_and_nothing_of_it_outlives_the_he
 
 
 def evidence(liars):
-    found = [
-        CONTRADICTION.decode(row) for key, row in liars.storage.rows.items() if key.startswith(b"evidence/")
-    ]
+    found = [contradiction for _, contradiction in outside(liars.storage).contradictions(liars.id)]
     assert all(each.holds() for each in found) and liars.notes["contradiction_kept"] == len(found)
     return sorted(each.first.signer for each in found)
 
@@ -168,3 +172,36 @@ def test_those_who_failed_a_post_are_caught_if_it_appears_after_all(liars, monke
     liars.say("bob", liars.page(signed, round=1))
     assert evidence(liars) == caught
     assert [key for key in leftovers(liars.storage) if key.startswith(b"live/")] == []
+
+
+def test_a_member_that_refused_and_was_outvoted_has_done_no_wrong(liars):
+    liars.set_policy(VETO)
+    liars.commit("bob", liars.post("bob", "veto"))
+    assert (liars.notes["refuse_signed"], evidence(liars)) == (1, [])
+
+
+def test_refusals_of_a_post_that_is_not_proposed_just_now_still_count(liars):
+    signed, _ = pending(liars)
+    liars.answer("bob", liars.post("bob"))
+    liars.tell(n.LinkDown("router"))
+    for round, name in enumerate(("bob", "carol", "dave")):
+        liars.vote(name, Kind.REFUSE, round, ONE, signed.posts[0], WHOLE_RECORD)
+    assert liars.ask(api.GetStatus()).outbox == []
+
+
+@pytest.mark.parametrize(("expires_in", "seconds"), [(None, 5), (9, 5), (2.5, 2.5)])
+def test_a_request_tells_its_members_when_it_expires(liars, expires_in, seconds):
+    operation = {"kind": "all_gather", "deadline_seconds": 5}
+    liars.ask(api.SendPost(liars.address, "?", expires_in=expires_in, operation=operation))
+    [raw] = liars.heard(Bundle)[0][0].proposal.signed.posts
+    assert open_post(raw).post.expires_at == 1000 * (liars.now + seconds)
+
+
+def test_a_contradiction_is_kept_with_its_cards_even_if_genesis_never_commits():
+    liars = Liars(genesis=False)
+    record = liars.record("bob", liars.post("bob", "a post"))
+    lies = tuple(liars.statement("bob", 0, Claim(Kind.ACTION, 0, hashed)) for hashed in (ONE, OTHER))
+    liars.say("carol", liars.proposal(record))  # not hers to propose, so it gets no answer
+    for lie in lies:
+        liars.say("bob", Bundle(0, None, (lie,)))
+    assert [cards for cards, _ in outside(liars.storage).contradictions()] == [liars.cards]
