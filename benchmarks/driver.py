@@ -87,7 +87,7 @@ class Client:
         async with asyncio.TaskGroup() as tasks:
             loops = tasks.create_task(self._read(tasks)), tasks.create_task(self._write())
             yield self
-            await asyncio.gather(*self._unanswered.values())
+            await asyncio.gather(*(each for each in self._unanswered.values() if not each.cancelled()))
             for loop in loops:
                 loop.cancel()
 
@@ -149,9 +149,16 @@ def daemon(dir: Path) -> AbstractAsyncContextManager[Running]:
     return _running(dir, BIN / "sharnessd")
 
 
-async def join(hub: Running, name: str, dir: Path) -> None:
+@asynccontextmanager
+async def service(kind: str, hub: Path) -> AsyncIterator[str]:
+    """Run `sharness registry` or `sharness router`, and yield its URL."""
+    async with child(BIN / "sharness", kind, "--dir", hub, "--listen", "127.0.0.1:0") as process:
+        yield await expect(process, "listening at ")
+
+
+async def join(hub: Path, name: str, dir: Path, *options: str) -> None:
     """Give an agent a folder of its own, so that `daemon` can start and stop it alone."""
-    invitation = await output(BIN / "sharness", "invite", name, "--principal", name, "--dir", hub.folder.path)
+    invitation = await output(BIN / "sharness", "invite", name, "--principal", name, "--dir", hub, *options)
     await output(BIN / "sharness", "join", invitation, "--dir", dir)
 
 

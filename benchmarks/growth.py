@@ -52,7 +52,7 @@ async def _grow(of: str, largest: int, others: int, fill: _Fill, scale: Scale) -
         for which, size in sizes.items():
             network, homes[which] = stack.enter_context(scratch()), stack.enter_context(scratch())
             hub = await stack.enter_async_context(up(network, *names(others), "--processes", 2))
-            await join(hub, "alice", homes[which])
+            await join(network, "alice", homes[which])
             async with daemon(homes[which]) as endpoint, endpoint.connect("alice") as alice:
                 rare_word = f"n{next(serial) + 1}"
                 await fill(hub, alice, size)

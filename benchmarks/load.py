@@ -25,10 +25,12 @@ class Scale:
     members: tuple[int, ...] = (2, 4, 10, 32)
     authors: int = 10
     missed_posts: int = 10_000
-    fill_seconds: float = 120
+    fill_seconds: float = 480
     posts: int = 100_000
     conversations: int = 1000
     agents: int = 2000
+    crowd: int = 200
+    burst_seconds: float = 20
     idle_seconds: float = 20  # one keepalive on every link
 
 
@@ -42,6 +44,7 @@ QUICK = Scale(
     posts=2000,
     conversations=20,
     agents=50,
+    crowd=20,
     idle_seconds=1,
 )
 

@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
+RUNS = ROOT / "runs"
 BIN = Path(sys.executable).parent
 _STOP_SECONDS = 15
 
@@ -20,8 +21,8 @@ _STOP_SECONDS = 15
 @contextmanager
 def scratch() -> Iterator[Path]:
     """Under the checkout, because /tmp is often in memory, where an fsync costs nothing."""
-    (runs := ROOT / "runs").mkdir(exist_ok=True)
-    with TemporaryDirectory(dir=runs, prefix="bench-") as folder:
+    RUNS.mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=RUNS, prefix="bench-") as folder:
         yield Path(folder)
 
 

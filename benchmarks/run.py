@@ -18,7 +18,7 @@ import psutil
 
 from sharness.cli.output import print_table
 
-from . import catching_up, footprint, growth, results, sending
+from . import catching_up, crowd, distance, footprint, growth, results, sending
 from .load import QUICK, Figures, Scale
 from .processes import ROOT
 from .targets import COLUMNS, rows
@@ -27,6 +27,11 @@ Part = Literal[
     "latency",
     "throughput",
     "fairness",
+    "round-trips",
+    "far-throughput",
+    "far-group",
+    "crowd",
+    "crowd-first",
     "catch-up",
     "catch-up-unbatched",
     "posts",
@@ -38,6 +43,11 @@ _PARTS: dict[str, Callable[[Scale], Coroutine[None, None, Figures]]] = {
     "latency": sending.latency,
     "throughput": sending.throughput,
     "fairness": sending.fairness,
+    "round-trips": distance.round_trips,
+    "far-throughput": distance.throughput,
+    "far-group": distance.group,
+    "crowd": partial(crowd.crowd, first=False),
+    "crowd-first": partial(crowd.crowd, first=True),
     "catch-up": partial(catching_up.catch_up, 256),
     "catch-up-unbatched": partial(catching_up.catch_up, 1),
     "posts": growth.posts,

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
@@ -48,13 +49,13 @@ def _compare(what: str, rounds: Figures, peer: str, unit: str, bound: str = "", 
 
 def _latency(figures: Figures) -> Iterator[Row]:
     for size, rounds in figures["ms"].items():
-        yield _compare(f"One send, {size} members", rounds, "bare", "ms", "at most", 1.5)
+        yield _compare(f"One send, {size} members", rounds, "bare", "ms", "at most", 1.3)
     yield _compare("One send, 2 members", figures["ms"]["2"], "synapse", "ms", "at most", 0.4)
     yield _compare("One send, 2 members", figures["ms"]["2"], "jetstream", "ms")
 
 
 def _throughput(figures: Figures) -> Iterator[Row]:
-    for lanes, peer, least in (("16", "synapse", 15), ("256", "jetstream", 0.25)):
+    for lanes, peer, least in (("16", "synapse", 15), ("256", "jetstream", 0.6)):
         rounds, what = figures["per_second"][lanes], f"{lanes} in flight"
         yield _compare(what, rounds, peer, "posts/s", "at least", least)
         kept, detail = _ratio(rounds["acknowledged"], rounds["sharness"]), median(rounds["acknowledged"])
@@ -72,9 +73,40 @@ def _fairness(figures: Figures) -> Iterator[Row]:
     )
 
 
-def _catch_up(figures: Figures) -> Iterator[Row]:
+def _round_trips(figures: Figures) -> Iterator[Row]:
+    """Counted by how the time grows with the delay, which leaves out the time spent on work."""
+    near, far = sorted(figures["ms"], key=int)
+    for key, what, most in ("delivery", "a direct delivery", 1), ("send", "its send", 2):
+        short, long = figures["ms"][near][key], figures["ms"][far][key]
+        trips = round((long - short) / (2 * (int(far) - int(near))), 1)
+        detail = f"{number(short)} ms at {near} ms each way, {number(long)} ms at {far}"
+        yield _judge(f"Round trips to the Router for {what}", trips, "at most", most, "", detail)
+
+
+def _far_throughput(figures: Figures) -> Iterator[Row]:
+    what = f"{figures['in_flight']} in flight, at {figures['delay_ms']} ms each way"
+    yield _judge(what, figures["per_second"], "at least", 120, " posts/s")
+
+
+def _far_group(figures: Figures) -> Iterator[Row]:
+    waits = [ms / 1e3 for ms in figures["wait_ms"]]
+    what = f"{len(waits)} all posting, at {figures['delay_ms']} ms each way: each one's wait"
+    yield _judge(what, max(waits), "at most", 1.8, " s", f"the quickest member's: {number(min(waits))} s")
+
+
+def _crowd(figures: Figures) -> Iterator[Row]:
+    posts, cpu = "first posts" if figures["first"] else "posts", figures["cpu_seconds"]
+    what = f"CPU for {figures['agents']} {posts} at once, against {figures['few']} at a time"
+    detail = f"{number(cpu['all'])} against {number(cpu['few'])} s"
+    row = _judge(what, cpu["all"] / cpu["few"], "at most", 1.5, "x", detail)
+    if unfinished := figures["agents"] - figures["finished"]:
+        row = row._replace(measured=f"over {row.measured}: stopped with {unfinished} unfinished", holds="NO")
+    yield row
+
+
+def _catch_up(most_seconds: float, figures: Figures) -> Iterator[Row]:
     what = f"Catching up on {figures['posts']:,} posts in {figures['records']:,} records"
-    row = _judge(what, figures["seconds"], "under", 5, " s")
+    row = _judge(what, figures["seconds"], "under", most_seconds, " s")
     # Too few posts can miss the target, but cannot meet it.
     yield row._replace(holds="too few posts") if figures["posts"] < 10_000 and row.holds == "yes" else row
     times = figures["meanwhile_ms"]
@@ -117,8 +149,13 @@ _ROWS: dict[str, Callable[[Figures], Iterator[Row]]] = {
     "latency": _latency,
     "throughput": _throughput,
     "fairness": _fairness,
-    "catch-up": _catch_up,
-    "catch-up-unbatched": _catch_up,
+    "round-trips": _round_trips,
+    "far-throughput": _far_throughput,
+    "far-group": _far_group,
+    "crowd": _crowd,
+    "crowd-first": _crowd,
+    "catch-up": partial(_catch_up, 5),
+    "catch-up-unbatched": partial(_catch_up, 3),
     "posts": _growth,
     "conversations": _growth,
     "router": _router,
