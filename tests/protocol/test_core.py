@@ -1,5 +1,7 @@
 """What every layer rests on: the output gate, randomness, rates and storage keys."""
 
+from functools import partial
+
 import pytest
 
 from sharness_protocol.core import node as n
@@ -9,16 +11,11 @@ from sharness_protocol.core.io import Entropy, Io
 from sharness_protocol.core.rates import Bucket
 
 
-class Part(list):
-    def resume(self, waiting, rows):
-        self.append((waiting, rows))
-
-
 def test_words_wait_for_every_earlier_write_and_for_no_later_one():
-    io, part = Io(bytes(32)), Part()
+    io, resumed = Io(bytes(32)), []
     io.emit(n.Reply(1, "at once"))
     assert io.finish() == [n.Reply(1, "at once")]
-    io.read([b"k"], part, "read")
+    io.read([b"k"], resumed.append)
     [read] = io.finish()
     writes = []
     for number in 2, 3:
@@ -36,26 +33,26 @@ def test_words_wait_for_every_earlier_write_and_for_no_later_one():
 
 
 def test_a_read_follows_the_write_of_its_event_and_work_resumes_once():
-    io, part = Io(bytes(32)), Part()
-    io.scan(b"a/", part, "scanned", start=b"a/5", limit=2)
-    io.when_stored(part, "stored")
+    io, resumed = Io(bytes(32)), []
+    io.scan(b"a/", resumed.append, start=b"a/5", limit=2)
+    io.when_stored(partial(resumed.append, "stored"))
     write, scan = io.finish()
     assert scan == n.Scan(scan.id, b"a/5", b"a0", 2) and io.finish() == []
     io.completed(n.StorageCompleted(write.id, {}))
     io.completed(n.StorageCompleted(scan.id, {b"a/6": b""}))
-    assert part == [("stored", {}), ("scanned", {b"a/6": b""})]
+    assert resumed == ["stored", {b"a/6": b""}]
 
 
 def test_a_timer_resumes_its_work_once_unless_it_was_cancelled():
-    io, part = Io(bytes(32)), Part()
+    io, resumed = Io(bytes(32)), []
     for timer in "kept", "cancelled":
-        io.set_timer(timer, 2, part, timer)
+        io.set_timer(timer, 2, partial(resumed.append, timer))
     for timer in "cancelled", "never set":
         io.cancel_timer(timer)
     assert io.finish() == [n.SetTimer("kept", 2), n.SetTimer("cancelled", 2), n.CancelTimer("cancelled")]
     for timer in "cancelled", "kept", "kept":
         io.fired(timer)
-    assert part == [("kept", {})] and not io.has_timer("kept")
+    assert resumed == ["kept"] and not io.has_timer("kept")
 
 
 def test_random_bytes_follow_from_the_seed_and_never_repeat():

@@ -112,9 +112,9 @@ def test_each_requester_has_a_quota_of_each_sort_of_operation(monkeypatch):
     assert full("a", GATHER) and not (full("a", GATHER, None) or full("b", GATHER) or full("a", POLL))
     room.ask("a", POLL)
     assert full("a", POLL, None) and not full("b", POLL)
-    room.ledger.changed.clear()
+    room.ledger.take_changed()
     room.ledger.forget(gather)
-    assert not full("a", GATHER) and list(room.ledger.changed) == [gather]
+    assert not full("a", GATHER) and list(room.ledger.take_changed()) == [gather]
 
 
 def test_each_member_that_was_asked_answers_once_and_the_last_answer_concludes():
@@ -122,9 +122,9 @@ def test_each_member_that_was_asked_answers_once_and_the_last_answer_concludes()
     id = room.ask("a", POLL)
     assert room.verdict("a", 1, c.Answer(id)) == room.verdict("b", 1, c.Answer(NOBODYS)) == "operation_closed"
     assert room.verdict("b", None, c.Commit(id, NONCE)) == "invalid_control"
-    room.ledger.changed.clear()
+    room.ledger.take_changed()
     room.post("b", 1, c.Answer(id))
-    assert (room.happened, list(room.ledger.changed)) == ([], [id])
+    assert (room.happened, list(room.ledger.take_changed())) == ([], [id])
     assert room.verdict("b", 2, c.Answer(id)) == "operation_closed"
     room.post("c", "busy", c.Answer(id, decline=True))
     assert room.outcomes() == {
