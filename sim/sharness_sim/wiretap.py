@@ -21,6 +21,7 @@ from sharness_protocol.identity.registry_wire import FROM_REGISTRY, TO_REGISTRY
 from .cluster import NAME_OF, REGISTRY_KEY, keys_of
 
 _KEYS_KEPT = 256
+_MESSAGES_KEPT = 512
 
 
 class Tapped(Struct, frozen=True):
@@ -38,6 +39,7 @@ class Wiretap:
 
     def __init__(self) -> None:
         self._keys: deque[tuple[bytes, bytes]] = deque(maxlen=_KEYS_KEPT)
+        self._opened: dict[bytes, Tapped] = {}  # several parties look at each message
 
     def learn(self, conversation: bytes, key: bytes) -> None:
         with suppress(ValueError):
@@ -54,16 +56,25 @@ class Wiretap:
 
     def open(self, encoded: bytes) -> Tapped | None:
         """None for what no member could read either."""
+        tapped = self._opened.get(encoded) or self._open(encoded)
+        if tapped is None:
+            return None
+        if len(self._opened) >= _MESSAGES_KEPT:
+            self._opened.clear()
+        self._opened[encoded] = tapped
+        if isinstance(bundle := tapped.message, Bundle) and bundle.proposal and bundle.proposal.key:
+            self.learn(tapped.conversation, bundle.proposal.key)
+        return tapped
+
+    def _open(self, encoded: bytes) -> Tapped | None:
         with suppress(Malformed, KeyError):
             signed = SIGNED_MESSAGE.decode(encoded)
             sender, recipients = NAME_OF[signed.sender], tuple(NAME_OF[id] for id in signed.recipients)
             body = BODY.decode(signed.body)
             if isinstance(body, Sealed):
                 letter = LETTER.decode(unseal(keys_of(recipients[0]), body, 0))
-                id, message = conversation_id(REGISTRY_KEY, letter.members), letter.message
-                if isinstance(message, Bundle) and message.proposal and message.proposal.key:
-                    self.learn(id, message.proposal.key)
-                return Tapped(sender, recipients, id, letter.members, message, None)
+                id = conversation_id(REGISTRY_KEY, letter.members)
+                return Tapped(sender, recipients, id, letter.members, letter.message, None)
             for id, key in self._keys:
                 if id == body.conversation:
                     with suppress(Malformed):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from integration import released_source
 from integration.mixed_scenarios import MIXED_BYZANTINE, MIXED_FAULTS, MIXED_NORMS
 from integration.released_nodes import RELEASED, Untranslatable, load, released_node, translate
-from sharness_protocol.communication import records
+from sharness_protocol.communication import sealing
 from sharness_protocol.core.node import Boot
 from sharness_protocol.firewall.policy import parse_policy
 from sharness_sim import Explorer, Inputs, explore, simulate
@@ -60,10 +60,10 @@ def test_mixed_releases_keep_them_with_faulty_members_and_under_norms(scenario, 
 
 
 def test_only_the_mix_notices_a_change_that_the_release_cannot_follow(monkeypatch):
-    """Present members now commit to a conversation's key in another way, on which they all agree."""
-    tags = {"conversation-key": "another"}
-    digest = records.digest
-    monkeypatch.setattr(records, "digest", lambda tag, data: digest(tags.get(tag, tag), data))
+    """Present members now seal their letters in another way, on which they all agree."""
+    tags = {"sealed": "another"}
+    digest = sealing.digest
+    monkeypatch.setattr(sealing, "digest", lambda tag, data: digest(tags.get(tag, tag), data))
 
     def finding(scenario, seed):
         return simulate(scenario, Inputs(seed), Explorer(seed)).finding

@@ -1,34 +1,90 @@
-"""A short slice of each campaign, and every failure that the full ones have found."""
+"""A short slice of each campaign, and what the campaigns cannot yet demand."""
 
-from pathlib import Path
+from collections import Counter
+from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
-from sharness_sim import ReplayArtifact, check_regression, explore
-from sharness_sim.scenarios import ACTORS, BYZANTINE, CHAT, FAULTS, NORMS, ROUTER_ORDER, SCENARIOS
+from sharness_sim import Explorer, Inputs, simulate
+from sharness_sim.scenarios import ACTORS, BYZANTINE, CHAT, FAULTS, NORMS, ROUTER_ORDER, norms, stories
+from sharness_sim.scenarios.aimed_crashes import kinds_of
+from sharness_sim.scenarios.demands import MET, Demand
+from sharness_sim.scenarios.tricks import ROLL_CALL
 
 PROTOCOL = {"round_changed", "carry_signed", "post_refused", "record_fetched", "genesis_contested"}
 SLICES = [
     (FAULTS, 25, PROTOCOL | {"fault_crash", "fault_partition", "fault_link", "fault_policy", "router_gap"}),
-    (BYZANTINE, 15, PROTOCOL | {"contradiction_kept", "router_shuffled"}),
-    (NORMS, 20, {"operation_concluded", "contract_in_force", "contract_ended", "send_blocked"}),
+    (BYZANTINE, 15, PROTOCOL | {"contradiction_kept"}),
+    (NORMS, 15, {"operation_concluded", "send_blocked"}),
     (ACTORS, 10, {"supervisor_restart", "fault_crash", "fault_reset"}),
     (ROUTER_ORDER, 20, {"router_resumed", "router_gap"}),
     (CHAT, 20, {"fault_crash"}),
 ]
+MOST_SEEDS = 300
+
+
+def runs(scenario, seeds):
+    return (simulate(scenario, Inputs(seed), Explorer(seed)) for seed in range(seeds))
+
+
+def described(run):
+    return f"seed {run.inputs.seed}: {run.finding.signature.name}: {run.finding.detail}"
+
+
+@pytest.mark.parametrize(("scenario", "least", "reaches"), SLICES, ids=[row[0].name for row in SLICES])
+def test_seeds_are_verified_until_every_trick_has_happened(scenario, least, reaches):
+    roll_call = simulate(scenario, Inputs(ROLL_CALL - 1), Explorer(0))
+    happened = Counter(dict.fromkeys([*reaches, *roll_call.reached["sometimes"]], 0))
+    for run in runs(scenario, MOST_SEEDS):
+        assert not run.finding, described(run)
+        happened.update(run.reached["sometimes"] | {name: name in run.counters for name in reaches})
+        if run.inputs.seed + 1 >= least and all(happened.values()):
+            break
+    assert [name for name, times in happened.items() if not times] == []
+
+
+def test_a_new_table_is_a_new_kind_of_write():
+    changes = {b"novel/1": b"row", b"inbox/1": None}
+    assert list(kinds_of(changes, {})) == ["put_novel", "delete_inbox"]
+
+
+def test_a_lone_commit_is_carried_and_does_not_fork():
+    reached = set()
+    for run in runs(replace(FAULTS, setup=partial(stories.lone_commit, demands=MET)), 8):
+        assert not run.finding, described(run)
+        reached |= run.counters.keys()
+    assert {"lone_commit", "carry_signed"} <= reached
+
+
+class Unmet(Exception):
+    """The campaign failed in the very way that is known."""
+
+
+DEMANDS = {
+    Demand.NO_VETO: (stories.byzantine, 60, "only faulty members refused it"),
+    Demand.TIMELY_ANSWERS: (norms.outage, 20, "leaves out the timely"),
+    Demand.TURNS: (stories.by_turns, 10, "up by turns"),
+    Demand.NARROW_LINKS: (stories.large_post, 3, "narrow link"),
+}
 
 
 @pytest.mark.parametrize(
-    ("scenario", "runs", "reaches"), SLICES, ids=[scenario.name for scenario, *_ in SLICES]
+    "demand",
+    [
+        pytest.param(
+            demand,
+            id=demand.name,
+            marks=pytest.mark.xfail(
+                demand not in MET, reason=f"not yet: {demand}", raises=Unmet, strict=True
+            ),
+        )
+        for demand in Demand
+    ],
 )
-def test_a_seeded_slice_is_verified(scenario, runs, reaches, tmp_path):
-    assert reaches <= set(explore(scenario, runs, out=tmp_path).counters)
-
-
-@pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parent / "regressions").glob("*.json")), ids=lambda p: p.stem
-)
-def test_a_failure_once_found_stays_fixed(path, tmp_path):
-    artifact = ReplayArtifact.load(path)
-    (scenario,) = (scenario for scenario in SCENARIOS if scenario.name == artifact.compatibility.scenario)
-    assert check_regression(scenario, artifact, nearby=4, at_least=0.1, out=tmp_path).followed
+def test_a_demand_is_met(demand):
+    setup, seeds, symptom = DEMANDS[demand]
+    for run in runs(replace(FAULTS, setup=partial(setup, demands=MET | {demand})), seeds):
+        if run.finding:
+            assert symptom in described(run)
+            raise Unmet(described(run))

@@ -1,31 +1,30 @@
 """Each remote post is delivered until acknowledged, identically, in order, and never after."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from sharness_protocol.core import node as n
-from sharness_protocol.endpoint.api import Acknowledge, Held, InboxPage, ReadInbox
-from sharness_protocol.endpoint.store import tables
+from sharness_protocol.endpoint.api import Acknowledge, InboxPage, ReadInbox
 from sharness_protocol.identity.addresses import format_address
 
 from ..engine.conditions import Watcher
+from .firewall import Firewall
 from .histories import Histories
 
 
 class Deliveries(Watcher):
     name = "delivered until acknowledged"
 
-    def __init__(self, histories: Histories) -> None:
-        self._histories = histories
+    def __init__(self, histories: Histories, firewall: Firewall) -> None:
+        self._histories, self._firewall = histories, firewall
         self.received: dict[str, list[dict[str, Any]]] = defaultdict(list)
         """What each agent was given, once each."""
         self._seen: dict[str, dict[str, bytes]] = defaultdict(dict)
         self._owed: dict[str, set[str]] = defaultdict(set)  # shown, with no acknowledgment even requested
         self._done: dict[str, set[str]] = defaultdict(set)
-        self._held: dict[str, set[str]] = defaultdict(set)
         self._acks: dict[tuple[str, int], list[str]] = {}
         self._reads: dict[tuple[str, int], tuple[set[str], set[str]]] = {}
 
@@ -44,11 +43,6 @@ class Deliveries(Watcher):
                 self._done[node].update(self._acks.pop((node, effect.request), ()))
                 if isinstance(effect.result, InboxPage):
                     self._read(node, effect.result, *self._reads.pop((node, effect.request)))
-
-    def stored(self, node: str, changes: Mapping[bytes, bytes | None]) -> None:
-        for key, value in changes.items():
-            if value and key.startswith(tables.HELD.prefix):
-                self._held[node].add(msgspec.msgpack.decode(value, type=Held).delivery["post_id"])
 
     def crashed(self, node: str) -> None:
         self._acks = {request: ids for request, ids in self._acks.items() if request[0] != node}
@@ -74,10 +68,11 @@ class Deliveries(Watcher):
 
     def finished(self) -> None:
         for history in self._histories.of.values():
-            posts = [post for record in history.records for post in record.posts if post.post.control is None]
-            for node in (name for name in history.members.names if name in self._histories.honest):
-                address = format_address(history.members.names, node)
-                due = [(post.id, post.post.content) for post in posts if post.post.author != node]
+            posts = [post for record in history.records for post in record.posts if not post.control]
+            for node in (name for name in history.names if name in self._histories.honest):
+                address = format_address(history.names, node)
+                dropped = {id for *_, id in self._firewall.dropped[node]}
+                due = [(p.id, p.content) for p in posts if p.author != node and p.id not in dropped]
                 got = [
                     (fields["post_id"], fields["content"])
                     for fields in self.received[node]
@@ -87,7 +82,7 @@ class Deliveries(Watcher):
                     self.fail(
                         f"{node} got {len(got)} deliveries at {address} for {len(due)} posts, or other ones"
                     )
-                held = self._held[node]  # an owner releases those in its own time
+                held = {id for *_, id in self._firewall.ever_held[node]}  # released in the owner's own time
                 if [item for item in got if item[0] not in held] != [
                     item for item in due if item[0] not in held
                 ]:

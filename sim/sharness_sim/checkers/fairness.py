@@ -7,9 +7,9 @@ from sharness_protocol.core.node import Effect, Event, Note
 
 from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
+from . import rows
 from .histories import Histories
 
-_OUTBOX = b"outbox/"
 _ROUND_CHANGED = Note("round_changed")
 _ROUNDS_PER_SECOND = 60
 
@@ -28,18 +28,18 @@ class Fairness(Watcher):
 
     def stored(self, node: str, changes: Mapping[bytes, bytes | None]) -> None:
         for key, value in changes.items() if node in self._histories.honest else ():
-            if key[37:44] == _OUTBOX:
-                waiting = self._outboxes.setdefault((node, key[5:37]), set())
+            if conversation := rows.outbox_of(key):
+                waiting = self._outboxes.setdefault((node, conversation), set())
                 if value is None:
                     waiting.discard(key)
-                    self._since.pop((node, key[5:37]), None)
+                    self._since.pop((node, conversation), None)
                 else:
                     waiting.add(key)
         for (author, id), waiting in self._outboxes.items() if self._after in self._model.counters else ():
             if waiting and (history := self._histories.of.get(id)):
                 height = len(history.records)
                 passed = height - self._since.setdefault((author, id), height)
-                if passed > 2 * history.members.n + 2:
+                if passed > 2 * len(history.names) + 2:
                     self.fail(f"{author} has waited for {passed} records")
 
 

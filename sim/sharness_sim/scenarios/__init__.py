@@ -9,12 +9,13 @@ from .lost_write import LOST_WRITE
 _BUDGET = ResourceBudget(actions=1_000_000, virtual_time=3600)
 
 
-def _scenario(name: str, module: str, function: str, description: str) -> Scenario:
+def _scenario(name: str, module: str, function: str, description: str, version: int = 1) -> Scenario:
     # Imported on use, so that a run of Nodes alone never loads Trio.
     return Scenario(
         name,
         lambda model: getattr(import_module(f"{__name__}.{module}"), function)(model),
         description,
+        version=version,
         budget=_BUDGET,
         describe=describe,
     )
@@ -23,12 +24,12 @@ def _scenario(name: str, module: str, function: str, description: str) -> Scenar
 CHAT = _scenario("chat", "chat", "setup", "Three async agents talk while agents and endpoints crash")
 ROUTER_ORDER = _scenario("router-order", "router_order", "setup", "Everyone gets the same bytes in one order")
 FAULTS = _scenario(
-    "faults", "campaign", "faults", "Crashes, partitions, link faults, contention and refusals"
+    "faults", "stories", "faults", "Crashes, partitions, link faults, contention and refusals", 2
 )
 BYZANTINE = _scenario(
-    "byzantine", "campaign", "byzantine", "The same, with f faulty members and a lying Router"
+    "byzantine", "stories", "byzantine", "The same, with f faulty members and a lying Router", 2
 )
-NORMS = _scenario("norms", "norms", "setup", "Collectives and contracts under faults and faulty members")
+NORMS = _scenario("norms", "norms", "setup", "Collectives and contracts under faults and faulty members", 2)
 ACTORS = _scenario(
     "actors", "actors", "setup", "The production actor and supervisor, one task step at a time"
 )

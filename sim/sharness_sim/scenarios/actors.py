@@ -18,11 +18,8 @@ from sharness_protocol.endpoint.endpoint import Endpoint
 from sharness_protocol.endpoint.settings import REGISTRY, ROUTER
 from sharness_protocol.identity.registry import Registry
 
-from ..checkers.deliveries import Deliveries
-from ..checkers.histories import Histories
-from ..checkers.honesty import Honesty
-from ..checkers.routing import PLAINTEXT, Blindness
-from ..checkers.sends import Sends
+from ..checkers.routing import PLAINTEXT, RouterOrder
+from ..checkers.suite import Suite
 from ..cluster import ADMISSION_TOKEN, REGISTRY_KEY, keys_of, settings_of
 from ..engine.conditions import BoundedEventually, Watcher
 from ..engine.faults import Crash, Fault, FaultPolicy
@@ -30,6 +27,7 @@ from ..engine.host import EPOCH
 from ..engine.model import SystemModel
 from ..logs import divert_logs
 from ..memory import FULL, MemoryDisk, MemoryNetwork
+from .crypto_memory import remember_crypto
 
 _NAMES = ("alice", "bob", "carol")
 _POSTS_EACH = 2
@@ -176,12 +174,12 @@ async def _talk(model: SystemModel, machine: _Machine) -> None:
 
 def setup(model: SystemModel) -> None:
     divert_logs()
+    remember_crypto(model)
     listeners: dict[str, Any] = {}
     machines = {name: _Machine(model, name, listeners) for name in (REGISTRY, ROUTER, *_NAMES)}
     for name in _NAMES:
         model.agent(f"{name}-agent", partial(_talk, model, machines[name]))
-    histories = Histories(model, _NAMES)
-    deliveries = Deliveries(histories)
+    deliveries = Suite(model, _NAMES).deliveries
 
     def all_heard(_: object) -> bool:
         due = _POSTS_EACH * (len(_NAMES) - 1)
@@ -189,11 +187,7 @@ def setup(model: SystemModel) -> None:
 
     model.facts["evidence"] = "router-conformance"
     model.declare(
-        histories,
-        Sends(model, histories),
-        deliveries,
-        Honesty(histories),
-        Blindness(),
+        RouterOrder(as_received=True),
         BoundedEventually("everyone hears everything, and all goes quiet", all_heard, within_time=120),
         FaultPolicy("kills", [Crash(name, 0.2) for name in machines], times=3, until=10, every=600),
         FaultPolicy(

@@ -6,6 +6,7 @@ from functools import partial
 import sharness
 from sharness.client import Delivery, HarnessEndpoint
 
+from ..checkers.routing import RouterOrder
 from ..cluster import Cluster
 from ..engine.conditions import BoundedEventually, SafetyInvariant
 from ..engine.faults import Crash, FaultPolicy
@@ -38,6 +39,7 @@ def setup(model: SystemModel) -> None:
         *(cluster.agent(name, _guest) for name in _GUESTS),
     ]
     model.declare(
+        RouterOrder(as_received=True),
         SafetyInvariant(
             "each guest replies once", lambda _: max(Counter(replies.values()).values(), default=0) < 2
         ),

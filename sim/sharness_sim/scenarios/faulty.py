@@ -1,40 +1,40 @@
 """A faulty member: an honest Endpoint, with something in front of it that lies with its keys."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from random import Random
 from typing import Any, Literal, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from sharness_protocol.communication.messages import Bundle, Head, Letter, Message, Page, Proposal
+from sharness_protocol.communication.messages import Bundle, Head, Message, Page, Proposal
 from sharness_protocol.communication.records import (
     CERTIFIED_RECORD,
     NEVER_STAGED,
     NO_HASH,
     WHOLE_RECORD,
+    WITHDRAWAL,
     Certificate,
     CertifiedRecord,
     Claim,
     Kind,
     OpenPost,
-    Post,
-    Record,
     SignedRecord,
     Statement,
-    make_salt,
 )
-from sharness_protocol.communication.router_wire import SignedMessage, Submit
-from sharness_protocol.communication.sealing import encrypt, seal
+from sharness_protocol.communication.router_wire import TO_ROUTER, Hello
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint.settings import ROUTER
-from sharness_protocol.endpoint.store import tables
 
-from ..checkers.histories import required_quorum
-from ..cluster import card_of, keys_of
+from ..checkers import rows
+from ..checkers.verifying import required_quorum
 from ..engine.model import SystemModel
 from ..wiretap import Tapped, Wiretap
+from .forgeries import Forger
+from .voice import Voice
 
 Tactic = Literal[
     "equivocate",
@@ -47,15 +47,19 @@ Tactic = Literal[
     "flood",
     "first",
     "refuse",
+    "forge",
+    "boast",
+    "spoil",
 ]
+"""`forge` sends wrong signatures. `boast` claims a later head, and never answers a fetch. `spoil` refuses a
+post, and makes the rounds in which its author tries it again fail."""
 TACTICS: tuple[Tactic, ...] = get_args(Tactic)
 
 Forgery = Callable[[Random, int], tuple[list[dict[str, Any]], dict[str, Any] | None]]
 """Given the time in milliseconds, the content and control of a post that no honest endpoint made."""
 
 # Lies provoke answers, and answers more lies. Without limits Virtual Time would never move on.
-_FORGED_PROPOSALS = 24
-_FLOODS = 4
+_AT_MOST = {"proposal": 24, "flood": 4, "forgery": 16, "envelope": 1, "hello": 2, "boast": 12, "spoil": 24}
 
 
 class Plot(Struct):
@@ -65,72 +69,80 @@ class Plot(Struct):
     members: tuple[str, ...]
     """The conversation that they attack."""
     spares_genesis: bool
+    tap: Wiretap
     forgery: Forgery = lambda random, now: ([{"type": "text", "text": f"forged {random.random()}"}], None)
     active: bool = True
-    forged: int = 0
-    floods: int = 0
-    tap: Wiretap = field(default_factory=Wiretap)
+    used: Counter[str] = field(default_factory=Counter)
+
+    def may(self, what: str) -> bool:
+        self.used[what] += 1
+        return self.used[what] <= _AT_MOST[what]
 
 
 class FaultyMember:
     def __init__(self, model: SystemModel, name: str, inner: n.Node, plot: Plot) -> None:
         self._model, self._name, self._inner, self._plot = model, name, inner, plot
-        self._keys, self._card = keys_of(name), card_of(name)
-        self._conversation = b""
-        self._key: bytes | None = None
-        self._head = 0, NO_HASH
-        self._now = 0
         self._heard: list[Message] = []
         self._own_posts: list[OpenPost] = []
         self._rounds: dict[tuple[int, int], dict[str, Statement]] = {}
 
     def handle(self, event: n.Event, now: float) -> Sequence[n.Effect]:
         if isinstance(event, n.Boot):
-            self._random = Random(event.seed)
+            self._random, stored = Random(event.seed), partial(self._model.stored, self._name)
+            self._voice = Voice(self._name, self._plot.members, self._random, stored)
+            self._forger = Forger(self._voice, self._model.count)
         effects = self._inner.handle(event, now)
         if not self._plot.active:
             return effects
-        self._now = int(now * 1000)
+        self._voice.now = int(now * 1000)
         return list(self._tamper(event, effects))
 
-    def _does(self, tactic: Tactic, chance: float = 1) -> bool:
-        if tactic in self._plot.tactics and self._random.random() < chance:
+    def _does(self, tactic: Tactic, chance: float = 1, limit: str | None = None) -> bool:
+        wants = tactic in self._plot.tactics and self._random.random() < chance
+        if does := wants and (limit is None or self._plot.may(limit)):
             self._model.count(f"faulty_{tactic}")
-            return True
-        return False
+        return does
 
-    def _is_target(self, tapped: Tapped) -> bool:
-        if tapped.members != self._plot.members:
-            return False
-        self._conversation, self._key = tapped.conversation, tapped.key or self._key
-        spared = (
-            self._plot.spares_genesis and isinstance(tapped.message, Bundle) and tapped.message.height == 0
-        )
-        return not spared
+    def _spares(self, tapped: Tapped) -> bool:
+        return self._plot.spares_genesis and isinstance(tapped.message, Bundle) and tapped.message.height == 0
 
     def _tamper(self, event: n.Event, effects: Sequence[n.Effect]) -> Iterator[n.Effect]:
-        tap = self._plot.tap
+        tap, voice = self._plot.tap, self._voice
         if isinstance(event, n.Received) and event.link == ROUTER:
             heard = tap.delivered(event.message)
-            if heard and self._is_target(heard):
+            if heard and heard.members == voice.members:
+                voice.key = heard.key or voice.key
                 yield from self._react(heard)
         for effect in effects:
-            said = (
-                tap.submitted(effect.message)
-                if isinstance(effect, n.Send) and effect.link == ROUTER
-                else None
-            )
-            if said and self._is_target(said):
-                yield from self._twist(said)
-            else:
-                yield effect
-            if isinstance(effect, n.Write) and (
-                row := effect.changes.get(tables.HEAD.key(b"", self._conversation))
-            ):
-                summary = tables.SUMMARIES.decode(row)
-                self._head = summary.records, summary.head
-                if self._does("first"):
-                    yield from self._propose(0, ())
+            if isinstance(effect, n.Send) and effect.link == ROUTER:
+                yield from self._submit(effect)
+                continue
+            yield effect
+            for key, value in effect.changes.items() if isinstance(effect, n.Write) else ():
+                if value and (place := rows.record_place(key)) and place[0] == voice.conversation:
+                    voice.height = place[1] + 1
+                    voice.previous = CERTIFIED_RECORD.decode(value).signed.record.hash()
+                    yield from self._open_height()
+
+    def _submit(self, send: n.Send) -> Iterator[n.Effect]:
+        said = self._plot.tap.submitted(send.message)
+        if said and said.members == self._plot.members and not self._spares(said):
+            yield from self._twist(said)
+        elif not said and isinstance(hello := TO_ROUTER.decode(send.message), Hello):
+            yield self._forger.hello(hello) if self._does("forge", 0.3, "hello") else send
+        else:
+            yield send
+
+    def _open_height(self) -> Iterator[n.Effect]:
+        voice = self._voice
+        if self._does("forge", 0.3, "forgery"):
+            yield from self._forger.first()
+        if self._does("first", limit="proposal"):
+            yield from self._propose(self._invent(), 0, ())
+        if self._does("spoil", limit="spoil"):  # ill-formed, but it puts its sender first in line
+            yield from self._propose(replace(voice.record(voice.post([])), posts=()), 0, ())
+        if self._does("boast", 0.7, "boast"):
+            yield from voice.say(Head(voice.height + self._random.choice((1, 1000)), ask=False))
 
     def _twist(self, said: Tapped) -> Iterator[n.Effect]:
         """What goes out in place of what the honest endpoint inside wanted to say."""
@@ -143,76 +155,95 @@ class FaultyMember:
             if message.proposal and self._does("withhold", 0.3):
                 empty = replace(message.proposal.signed, posts=())
                 message = replace(message, proposal=replace(message.proposal, signed=empty))
-            if message.proposal and message.height and self._does("equivocate", 0.7):
-                yield from self._propose(message.proposal.round, message.proposal.justification)
+            if message.proposal and message.height and self._does("equivocate", 0.7, "proposal"):
+                yield from self._propose(
+                    self._invent(), message.proposal.round, message.proposal.justification
+                )
             if self._does("lie_in_rounds", 0.7):
                 statements = tuple(self._lie(statement, message.height) for statement in message.statements)
                 message = replace(message, statements=statements)
-        elif isinstance(message, Head) and self._does("lie_in_catch_up", 0.7):
-            message = Head(message.records + random.choice((1, 1000)), ask=True)
-        elif isinstance(message, Page) and self._does("lie_in_catch_up", 0.8):
-            message = self._false_page(message)
-        yield from self._send(message, to)
+        elif isinstance(message, Head):
+            if self._does("lie_in_catch_up", 0.7) or self._does("boast", limit="boast"):
+                message = Head(message.records + random.choice((1, 1000)), ask=True)
+        elif isinstance(message, Page):
+            if self._does("boast"):
+                return self._model.count("fetch_unanswered")
+            if message.records and self._does("forge"):
+                message = self._forger.page(message)
+            elif self._does("lie_in_catch_up", 0.8):
+                message = self._false_page(message)
+        yield from self._voice.say(message, to)
 
     def _react(self, heard: Tapped) -> Iterator[n.Effect]:
-        bundle, random = heard.message, self._random
-        if isinstance(bundle, Bundle) and bundle.proposal:
-            signed, round = bundle.proposal.signed, bundle.proposal.round
-            if self._does("refuse", 0.5):
-                post = random.choice(signed.record.posts)
-                reason = WHOLE_RECORD if post == signed.record.posts[0] else "policy"
-                yield from self._vote(
-                    bundle.height, Claim(Kind.REFUSE, round, signed.record.hash(), post=post, reason=reason)
-                )
-            if self._does("equivocate"):
-                for kind in (Kind.CARRY if bundle.proposal.lock else Kind.ACTION, Kind.DURABLE):
-                    yield from self._vote(bundle.height, Claim(kind, round, signed.record.hash()))
-        if heard.sender == self._name:
+        bundle, random, voice = heard.message, self._random, self._voice
+        proposal = bundle.proposal if isinstance(bundle, Bundle) else None
+        theirs = heard.sender != self._name
+        if proposal and theirs and self._does("forge", 0.4, "forgery"):
+            yield from self._forger.rival(proposal)  # even at GENESIS, which it should not hinder
+        if self._spares(heard):
+            return
+        if proposal:
+            yield from self._answer(proposal, theirs)
+        if not theirs:
             return
         self._heard.append(bundle)
         if self._does("replay", 0.1):
-            yield from self._send(random.choice(self._heard), self._plot.members)
-        if self._does("lie_in_catch_up", 0.05):
-            yield from self._send(Head(self._head[0] + 1, ask=False), (heard.sender,))
-        if self._plot.floods < _FLOODS and self._does("flood", 0.01):
-            self._plot.floods += 1
+            yield from voice.say(random.choice(self._heard))
+        if self._does("lie_in_catch_up", 0.05) or self._does(
+            "forge", 0.1, "boast"
+        ):  # so that it is fetched from
+            yield from voice.say(Head(voice.height + 1, ask=False), (heard.sender,))
+        if self._does("forge", 0.01, "envelope"):
+            yield from self._forger.envelope()
+        if self._does("flood", 0.01, "flood"):
             for ahead in range(12):
-                yield from self._send(Bundle(self._head[0] + 1 + ahead, None, (), True), self._plot.members)
-                yield self._submit(self._plot.members, random.randbytes(random.randrange(200)))
+                yield from voice.say(Bundle(voice.height + 1 + ahead, None, (), True))
+                yield voice.submit(voice.members, random.randbytes(random.randrange(200)))
         for statement in (
-            bundle.statements if isinstance(bundle, Bundle) and bundle.height == self._head[0] else ()
+            bundle.statements if isinstance(bundle, Bundle) and bundle.height == voice.height else ()
         ):
             if statement.claim.kind is Kind.NEXT_ROUND:
                 yield from self._usurp(statement)
 
+    def _answer(self, proposal: Proposal, theirs: bool) -> Iterator[n.Effect]:
+        voice, record, round = self._voice, proposal.signed.record, proposal.round
+        refusal = Claim(Kind.REFUSE, round, record.hash(), post=record.posts[0], reason="policy")
+        if self._does("refuse", 0.5):
+            post = self._random.choice(record.posts)
+            whole = replace(refusal, reason=WHOLE_RECORD)
+            yield from voice.vote(
+                record.height, whole if post == refusal.post else replace(refusal, post=post)
+            )
+        if theirs and record.height == voice.height and self._does("spoil", limit="spoil"):
+            yield from voice.vote(record.height, refusal)
+            # All refuse an expired post, which loses the round at once. An empty one ends the height.
+            expired = voice.post([{"type": "text", "text": "late"}], expires_at=1)
+            spoiler = expired if round < 2 else voice.post([], dict(WITHDRAWAL))
+            yield from self._propose(voice.record(spoiler), round, proposal.justification)
+        if self._does("equivocate"):
+            for kind in (Kind.CARRY if proposal.lock else Kind.ACTION, Kind.DURABLE):
+                yield from voice.vote(record.height, Claim(kind, round, refusal.record))
+
     def _usurp(self, statement: Statement) -> Iterator[n.Effect]:
         """Propose a new record as soon as a round opens, whatever the others have staged."""
-        round = statement.claim.round
-        reached = self._rounds.setdefault((self._head[0], round), {})
+        round, voice = statement.claim.round, self._voice
+        reached = self._rounds.setdefault((voice.height, round), {})
         if statement.signer not in reached:
             reached[statement.signer] = statement
-            if len(reached) == required_quorum(len(self._plot.members)) - 1 and self._does("lie_in_rounds"):
-                own = self._sign(self._head[0], Claim(Kind.NEXT_ROUND, round, NO_HASH))
-                yield from self._propose(round, (own, *reached.values()))
+            enough = len(reached) == required_quorum(len(voice.members)) - 1
+            if enough and self._does("lie_in_rounds", limit="proposal"):
+                own = voice.statement(voice.height, Claim(Kind.NEXT_ROUND, round, NO_HASH))
+                yield from self._propose(self._invent(), round, (own, *reached.values()))
 
-    def _propose(self, round: int, justification: tuple[Statement, ...]) -> Iterator[n.Effect]:
-        if self._head[0] and self._plot.forged < _FORGED_PROPOSALS:
-            self._plot.forged += 1
-            yield from self._send(
-                Bundle(self._head[0], Proposal(round, self._forge(), None, justification), ()),
-                self._plot.members,
-            )
+    def _propose(self, signed: SignedRecord, round: int, why: tuple[Statement, ...]) -> Iterator[n.Effect]:
+        if self._voice.height:
+            yield from self._voice.say(Bundle(self._voice.height, Proposal(round, signed, None, why), ()))
 
-    def _forge(self) -> SignedRecord:
+    def _invent(self) -> SignedRecord:
         if self._own_posts and self._does("replay", 0.3):
-            post = self._random.choice(self._own_posts)
-        else:
-            content, control = self._plot.forgery(self._random, self._now)
-            salt = make_salt(self._now, self._random.randbytes(16))
-            post = OpenPost.of(Post(self._name, salt, content, self._now, None, control))
-            self._own_posts.append(post)
-        record = Record(self._conversation, *self._head, self._name, (post.hash,))
-        return SignedRecord(record, self._keys.sign(record.hash()), (post.raw,))
+            return self._voice.record(self._random.choice(self._own_posts))
+        self._own_posts.append(self._voice.post(*self._plot.forgery(self._random, self._voice.now)))
+        return self._voice.record(self._own_posts[-1])
 
     def _lie(self, statement: Statement, height: int) -> Statement:
         claim, random = statement.claim, self._random
@@ -220,53 +251,25 @@ class FaultyMember:
             return statement
         round = claim.round + random.choice((0, 0, 0, 1, 1000))
         record, staged = random.choice(((NO_HASH, NEVER_STAGED), (random.randbytes(32), round - 1)))
-        return self._sign(height, Claim(Kind.NEXT_ROUND, round, record, staged))
+        return self._voice.statement(height, Claim(Kind.NEXT_ROUND, round, record, staged))
 
     def _false_page(self, page: Page) -> Page:
-        how = self._random.choice(("empty", "invented", "swapped"))
+        voice, how = self._voice, self._random.choice(("empty", "invented", "swapped"))
         if how == "empty" or not (page.start or page.records):
             return replace(page, records=(), total=page.total + 5)
-        signed = self._forge()
+        signed = self._invent()
         if how == "swapped" and page.records:
             true = CERTIFIED_RECORD.decode(page.records[0])
-            signed = replace(
-                signed, record=replace(signed.record, height=page.start, previous=true.signed.record.previous)
-            )
-            signed = replace(signed, signature=self._keys.sign(signed.record.hash()))
-            return replace(page, records=(encode(replace(true, signed=signed)),))
+            record = replace(signed.record, height=page.start, previous=true.signed.record.previous)
+            return replace(page, records=(encode(replace(true, signed=voice.signed(record, *signed.posts))),))
         votes = (
-            self._sign(page.start, Claim(kind, 0, signed.record.hash()))
+            voice.statement(page.start, Claim(kind, 0, signed.record.hash()))
             for kind in (Kind.ACTION, Kind.DURABLE)
         )
         action, durability = (
-            Certificate(vote.claim.kind, 0, ((self._name, vote.signature),) * len(self._plot.members))
+            Certificate(vote.claim.kind, 0, ((self._name, vote.signature),) * len(voice.members))
             for vote in votes
         )
         return replace(
             page, records=(encode(CertifiedRecord(signed, action, durability)),), total=page.total + 1
         )
-
-    def _sign(self, height: int, claim: Claim) -> Statement:
-        return Statement(self._name, claim, self._keys.sign(claim.hash(self._conversation, height)))
-
-    def _vote(self, height: int, claim: Claim) -> Iterator[n.Effect]:
-        return self._send(Bundle(height, None, (self._sign(height, claim),)), self._plot.members)
-
-    def _send(self, message: Message, to: Sequence[str]) -> Iterator[n.Effect]:
-        random = self._random.randbytes
-        if not isinstance(message, Bundle) or message.height == 0:
-            letter = encode(Letter(self._plot.members, message))
-            yield self._submit(to, encode(seal(self._keys, self._card, map(card_of, to), letter, random)))
-        elif key := self._key or self._stored_key():
-            yield self._submit(
-                to, encode(encrypt(self._conversation, key, self._card.id, encode(message), random))
-            )
-
-    def _stored_key(self) -> bytes | None:
-        row = self._model.stored(self._name).get(tables.CHARTER.key(b"", self._conversation))
-        return tables.CHARTER.decode(row).key if row else None
-
-    def _submit(self, to: Sequence[str], body: bytes) -> n.Send:
-        recipients = tuple(card_of(name).id for name in to)
-        signed = SignedMessage.sign(self._keys, self._card.id, recipients, self._random.randbytes(16), body)
-        return n.Send(ROUTER, encode(Submit(0, encode(signed))))

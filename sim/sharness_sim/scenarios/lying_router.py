@@ -5,26 +5,32 @@ from random import Random
 
 from sharness_protocol.communication.router_wire import FROM_ROUTER, SIGNED_MESSAGE, Delivery
 from sharness_protocol.core import node as n
+from sharness_protocol.endpoint.settings import ROUTER
 
 from ..cluster import NAME_OF
+from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
 
 _TIMER = "lie"
 
 
 class LyingRouter:
-    """It shuffles while `shuffles()`, and hides what `accomplices` say while `hides()`."""
+    """It shuffles until `shuffles_until`, and hides what `accomplices` say while `hides()`.
+
+    `witness` sees the steps of the true Router inside.
+    """
 
     def __init__(
         self,
         model: SystemModel,
         inner: n.Node,
+        witness: Watcher,
         accomplices: Collection[str],
-        shuffles: Callable[[], bool],
+        shuffles_until: float,
         hides: Callable[[bytes], bool],
     ) -> None:
         self._model, self._inner, self._accomplices = model, inner, accomplices
-        self._shuffles, self._hides = shuffles, hides
+        self._witness, self._shuffles_until, self._hides = witness, shuffles_until, hides
         self._held: list[n.Send] = []
 
     def handle(self, event: n.Event, now: float) -> Sequence[n.Effect]:
@@ -36,7 +42,9 @@ class LyingRouter:
             return held
         if isinstance(event, n.LinkUp | n.LinkDown):
             self._held = [send for send in self._held if send.link != event.link]
-        return list(self._tamper(self._inner.handle(event, now)))
+        effects = self._inner.handle(event, now)
+        self._witness.stepped(ROUTER, event, effects)
+        return list(self._tamper(effects))
 
     def _tamper(self, effects: Sequence[n.Effect]) -> Iterator[n.Effect]:
         random = self._random
@@ -50,7 +58,7 @@ class LyingRouter:
                 and self._hides(said.message)
             ):
                 self._model.count("router_hid")
-            elif self._shuffles() and random.random() < 0.3:
+            elif self._model.time < self._shuffles_until and random.random() < 0.3:
                 self._model.count("router_shuffled")
                 if not self._held:
                     yield n.SetTimer(_TIMER, random.choice((0, 0, 0.01, 1, 3)))

@@ -1,17 +1,25 @@
 """Collectives and contracts on the campaign's stage, with agents that answer late, wrongly or never."""
 
+from collections.abc import Collection
 from functools import partial
 from random import Random
 from typing import Any
 
 from sharness_protocol.communication.content import data_part, text_part
 from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.settings import ROUTER
 from sharness_protocol.identity.addresses import format_address
 from sharness_protocol.norms.contracts import Asking, Contract, Move, State
 
 from ..checkers.norms import NormsHold
+from ..checkers.verifying import Record
+from ..engine.faults import Crash
 from ..engine.model import SystemModel
 from .campaign import FAULTS_UNTIL, Campaign
+from .demands import MET, Demand
+from .owners import READERS
+from .tricks import expect
+from .workload import Client
 
 _NUMBER = {"type": "integer", "minimum": 0}
 _CONTRACT = Contract(
@@ -56,7 +64,7 @@ class _Agent:
             self._operations.append(id)
             for _ in range(random.choice((0, 1, 1, 1, 1, 2))):
                 if random.random() < 0.15:
-                    self._say(address, "no", answers=id, decline=True)
+                    self._say(address, random.choice(("no", "veto")), answers=id, decline=True)
                 else:
                     self._say(address, [data_part(random.choice((1, 2, 2, 3, "many")))], answers=id)
         elif delivery.get("event") == "proposed":
@@ -97,17 +105,69 @@ def _forgery(
     return random.choice(forgeries)
 
 
-def setup(model: SystemModel) -> None:
+def _count_answer(model: SystemModel, _: object, record: Record) -> None:
+    if record.posts[0].control.get("kind") in ("answer", "commit"):
+        model.count("answer_certified")
+
+
+def _check(campaign: Campaign) -> None:
+    model, checkers, strict = campaign.model, campaign.checkers, Demand.TIMELY_ANSWERS in campaign.demands
+    checkers.histories.on_record.append(partial(_count_answer, model))
+    model.declare(
+        NormsHold(
+            model, checkers.histories, checkers.traffic, checkers.deliveries, campaign.skew, strict=strict
+        )
+    )
+
+
+def outage(model: SystemModel, demands: Collection[Demand]) -> None:
+    """Everyone answers at once. Then a Node is down for longer than the deadline, or the time for reveals."""
+    random = model.random
+    campaign = Campaign(model, random.choice((2, 3, 4)), demands, links="fast")
+    _check(campaign)
+    requester, *asked = random.sample(campaign.names, len(campaign.names))
+    sealed = {"kind": "all_reduce", "reduce": "max", "sealed": True}
+    question = {"deadline_seconds": 12, **random.choice((sealed, sealed, {"kind": "gather"}))}
+
+    def answer(client: Client, heard: dict[str, Any]) -> None:
+        if heard["kind"] == "request":
+            bid = [data_part(random.randrange(1000))]
+            client.plan(0, api.SendPost(heard["address"], bid, "bid", answers=heard["operation_id"]))
+
+    def strike() -> None:
+        if model.counters["answer_certified"] == len(asked):
+            model.count("outage_after_answers")
+            model.plan(
+                Crash(random.choice((ROUTER, requester, asked[0])), 13), random.choice((0, 0.01, 0.03))
+            )
+
+    for name in asked:
+        campaign.clients[name].on_delivery = partial(answer, campaign.clients[name])
+    model.on_count.setdefault("answer_certified", []).append(strike)
+    ask = api.SendPost(format_address(campaign.names, requester), "bids?", "q", operation=question)
+    campaign.clients[requester].plan(0, ask)
+
+
+def setup(model: SystemModel, demands: Collection[Demand] = MET) -> None:
+    (outage if model.random.random() < 0.12 else _free_for_all)(model, demands)
+    contracts = (f"contract_{event}" for event in ("in_force", "moved", "ended"))
+    expect(model, "sealed_answer_revealed", "outage_after_answers", *contracts)
+
+
+def _free_for_all(model: SystemModel, demands: Collection[Demand]) -> None:
     random = model.random
     size = random.choice((2, 3, 4, 4, 4, 4, 5))
-    campaign = Campaign(model, size, byzantine=size > 3 and random.random() < 0.6, firewalls=False)
+    campaign = Campaign(model, size, demands, byzantine=size > 3 and random.random() < 0.5)
+    campaign.unrest()
+    if random.random() < 0.2:
+        campaign.owners.write(random.choice(campaign.names), random.choice(READERS))
     operations: list[str] = []
     campaign.plot.forgery = partial(_forgery, operations)
     campaign.plot.tactics = campaign.plot.tactics - {"silence"} | {"first"}  # which is when it forges posts
     for name in campaign.names:
         _Agent(campaign, name, operations)
-    model.declare(NormsHold(campaign.histories, campaign.deliveries))
-    campaign.chatter(3)
+    _check(campaign)
+    campaign.chatter(2, late=False)
     for number in range(random.randint(1, 3)):
         author, kind = random.choice(campaign.names), random.choice(("gather", "all_gather", "all_reduce"))
         operation: dict[str, Any] = {

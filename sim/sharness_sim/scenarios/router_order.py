@@ -24,7 +24,7 @@ def setup(model: SystemModel) -> None:
         return model.quiescent and not any(client.unfinished for client in clients)
 
     model.declare(
-        RouterOrder(),
+        RouterOrder(as_received=True),
         Blindness(),
         BoundedEventually("every post ends", finished, within_time=90),
         FaultPolicy("disconnects", [Disconnect(name, ROUTER) for name in _NAMES], times=4, every=120),
