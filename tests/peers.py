@@ -84,23 +84,31 @@ class Agent:
                 self.epoch, self.seen = answer.epoch, answer.seen
             yield answer
 
-    def signed(self, recipients, body):
+    def signed(self, recipients, body, id=None):
         ids = tuple(each.card.id for each in recipients)
-        return encode(SignedMessage.sign(self.keys, self.card.id, ids, os.urandom(16), body))
+        return encode(SignedMessage.sign(self.keys, self.card.id, ids, id or os.urandom(16), body))
 
     async def send(self, recipients, *bodies):
         for body in bodies:
             await self.wire.say(Submit(self.seen, self.signed(recipients, body)))
 
-    async def take(self, count):
-        """The next bodies, having checked that no number is skipped."""
+    async def take(self, count, holes=False):
+        """The next bodies, having checked that their numbers rise: by one, unless there may be `holes`."""
         bodies = []
         for _ in range(count):
             delivery = await self.wire.hear()
-            self.seen += 1
-            assert delivery.number == self.seen
+            assert delivery.number > self.seen if holes else delivery.number == self.seen + 1
+            self.seen = delivery.number
             bodies.append(SIGNED_MESSAGE.decode(delivery.message).body)
         return bodies
+
+    async def rest(self):
+        """All the bodies that are waiting."""
+        await self.send([self], b"the end")
+        bodies = []
+        while bodies[-1:] != [b"the end"]:
+            bodies += await self.take(1, holes=True)
+        return bodies[:-1]
 
     async def settle(self):
         """Return once all that this agent has said has taken effect."""

@@ -1,23 +1,28 @@
 """Routers that share a feed on Redis: the contract, and every way in which Redis can lose a backlog."""
 
+import os
 import signal
 import ssl
+from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
+from random import Random
 
 import pytest
 import trio
 import trustme
+from msgspec.structs import replace
 
 from peers import REGISTRY_KEYS, Agent, serving
 from real import PATIENCE, until
-from router_contract import RouterContract, numbered
+from router_contract import RouterContract, count_into, numbered
 from servers import PASSWORD, Redis
 from sharness.backends.redis import RedisAddress, RedisNetwork
 from sharness.cluster.provision import free_ports
 from sharness.runtime.ports import LinkClosed
 from sharness.runtime.websocket import WebsocketNetwork
-from sharness_protocol.communication.feed import FED, Append, Follow
+from sharness_protocol.communication.feed import FED, Append, Dropped, Fed, Follow, MemoryFeed, Trim, Unfollow
 from sharness_protocol.communication.router import FEED, Router
+from sharness_protocol.communication.router_wire import Welcome
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import encode
 
@@ -29,13 +34,19 @@ def redis():
 
 
 @asynccontextmanager
-async def router(redis, **options):
-    connected = trio.Event()
+async def router(redis, notes=None, **options):
+    connected, count = trio.Event(), count_into(Counter() if notes is None else notes)
+
+    def on_note(name, value):
+        count(name, value)
+        if name == "feed_connected" and value:
+            connected.set()
+
     async with serving(
         Router(REGISTRY_KEYS.signing_key, shared_feed=True),
-        network=RedisNetwork(WebsocketNetwork(), **options),
+        network=RedisNetwork(WebsocketNetwork(), expiry=limits.BACKLOG_EXPIRY, **options),
         dial={FEED: [redis.url]},
-        on_note=lambda name, value: name == "feed_connected" and value and connected.set(),
+        on_note=on_note,
     ) as url:
         with trio.fail_after(PATIENCE):
             await connected.wait()
@@ -85,16 +96,113 @@ async def test_a_stale_snapshot_is_not_resumed(redis):
         assert not after.resumed and after.epoch != before.epoch
 
 
-async def test_only_an_absent_agents_backlog_expires(redis, open_routers):
-    ann, ben = Agent(), Agent()
-    async with open_routers(expiry=3) as (one, _), ann.at(one):
-        await ann.settle()
-        async with ben.at(one):
-            pass
-        await trio.to_thread.run_sync(until, lambda: redis.ask("DBSIZE") == "1")
-        await ann.settle()
-        async with ben.at(one) as welcome:
-            assert not welcome.resumed
+def append(recipients, message, sender=b"s" * 32):
+    return encode(Append(sender, os.urandom(16), tuple(recipients), message))
+
+
+async def answers(link, *commands):
+    """All that the feed says to these commands."""
+    await link.send([*commands, encode(Follow(os.urandom(32), 0, b"", 0))])
+    await link.send([encode(Follow(os.urandom(32), -1, b"", 0))])
+    heard = []
+    while not heard or getattr(heard[-1], "ticket", 0) != -1:
+        heard += map(FED.decode, await link.receive())
+    return [each for each in heard if getattr(each, "ticket", 1) > 0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_redis_and_memory_answer_random_commands_alike(redis, monkeypatch, seed):
+    monkeypatch.setattr(limits, "BACKLOG_BYTES", 5000)
+    monkeypatch.setattr(limits, "TOTAL_BACKLOG_BYTES", 25000 + 10000 * seed)
+    redis.ask("FLUSHALL")
+    random, memory = Random(seed), MemoryFeed(b"life", 7)
+    agents = [random.randbytes(32) for _ in range(6)]
+    places, following, on_redis = dict.fromkeys(agents, (b"", 0)), {}, {b"": b""}
+
+    def draw(ticket):
+        agent = random.choice(agents)
+        epoch, last = places[agent]
+        seen = max(0, last - random.choice((0, 0, 1, 3, 9, -1)))
+        if random.random() < 0.7:
+            to, id = random.sample(agents, random.randint(1, 3)), bytes([random.randrange(12)]) * 16
+            return Append(agent, id, tuple(to), random.randbytes(random.choice((1, 1, 500, 1500))))
+        if agent not in following:
+            following[agent] = ticket
+            return Follow(agent, ticket, epoch, seen)
+        if random.random() < 0.5:
+            return Trim(agent, seen)
+        del following[agent]
+        return Unfollow(agent)
+
+    async with RedisNetwork(WebsocketNetwork(), backlog_messages=7).connect(redis.url) as link:
+        for step in range(1, 150):
+            batch = [draw(10 * step + each) for each in range(random.randint(1, 8))]
+            expected = [fed for command in batch for fed in memory.run(command, 0)]
+            batch = [replace(c, epoch=on_redis[c.epoch]) if isinstance(c, Follow) else c for c in batch]
+            heard = await answers(link, *map(encode, batch))
+            # Redis may also end a Follow that has ended already, which a Router ignores.
+            heard = [f for f in heard if isinstance(f, Dropped) or f.item or f.ticket in following.values()]
+            ours, theirs = ([fed for fed in each if isinstance(fed, Fed)] for each in (expected, heard))
+            assert dropped(heard) == dropped(expected)
+            agent_of = {ticket: agent for agent, ticket in following.items()}
+            for mine, its in zip(ours, theirs, strict=True):
+                agent = agent_of.get(mine.ticket, b"has left again")
+                if isinstance(mine.item, Welcome):
+                    assert on_redis.setdefault(mine.item.epoch, its.item.epoch) == its.item.epoch
+                    its = Fed(its.ticket, replace(its.item, epoch=mine.item.epoch))
+                    places[agent] = mine.item.epoch, mine.item.seen
+                elif agent in places:
+                    places[agent] = places[agent][0], mine.item.number
+                assert its == mine
+    assert -int(redis.ask("ZSCORE", "sharness:2:senders", "")) == memory.size
+
+
+def dropped(heard):
+    return sum(each.over_limit for each in heard if isinstance(each, Dropped))
+
+
+async def test_the_agents_of_a_router_that_died_count_as_absent(redis, monkeypatch):
+    monkeypatch.setattr(limits, "BACKLOG_BYTES", 600)
+    redis.ask("FLUSHALL")
+    ann = b"a" * 32
+    async with feed(redis.url) as link:
+        await answers(link, encode(Follow(ann, 1, b"", 0)))
+    until(lambda: not redis.ask("PUBSUB", "CHANNELS"))
+    async with feed(redis.url) as link:
+        await answers(link, *(append([ann], body) for body in numbered(4)))
+        _, *kept = await answers(link, encode(Follow(ann, 1, b"", 0)))
+    assert [fed.item.message for fed in kept] == numbered(2)
+
+
+@pytest.mark.parametrize("lost", ["agent:" + "61" * 32, "shares:" + "s" * 32, "senders"])
+async def test_the_total_limit_outlasts_the_loss_of_any_key(redis, monkeypatch, lost):
+    monkeypatch.setattr(limits, "TOTAL_BACKLOG_BYTES", 100_000)
+    redis.ask("FLUSHALL")
+    ben = b"b" * 32
+    async with feed(redis.url) as link:
+        await answers(link, append([b"a" * 32], bytes(90_000)))
+        assert redis.ask("DEL", f"sharness:2:{lost}") == "1"
+        await answers(link, *(append([ben], bytes(30_000), b"t" * 32) for _ in range(5)))
+        assert len(await answers(link, encode(Follow(ben, 1, b"", 0)))) == 1 + 3
+
+
+async def test_the_total_limit_is_half_of_maxmemory_so_redis_evicts_nothing():
+    with Redis() as small:
+        small.ask("CONFIG", "SET", "maxmemory", "16mb", "maxmemory-policy", "volatile-lru")
+        async with feed(small.url) as link:
+            await answers(link, append([b"a" * 32], b"kept", b"t" * 32))
+            for _ in range(40):
+                heard = await answers(link, append([os.urandom(32) for _ in range(32)], bytes(17_000)))
+            assert dropped(heard) == 32 and small.info("stats")["evicted_keys"] == "0"
+            assert (await answers(link, encode(Follow(b"a" * 32, 1, b"", 0))))[1].item.message == b"kept"
+
+
+async def test_a_router_of_another_release_is_reported(redis, monkeypatch, caplog):
+    async with feed(redis.url), feed(redis.url):
+        assert "another release" not in caplog.text
+        monkeypatch.setattr("sharness.backends.redis._PREFIX", b"sharness:3:")
+        async with feed(redis.url):
+            assert "another release" in caplog.text
 
 
 async def test_a_process_hears_nothing_of_other_agents(redis):
@@ -102,14 +210,15 @@ async def test_a_process_hears_nothing_of_other_agents(redis):
         await quiet.send([encode(Follow(b"q" * 32, 1, b"", 0))])
         await quiet.receive()
         sent = int(redis.info("stats")["total_net_output_bytes"])
-        await busy.send([encode(Follow(b"b" * 32, 1, b"", 0)), encode(Append((b"b" * 32,), bytes(10**6)))])
+        await busy.send([encode(Follow(b"b" * 32, 1, b"", 0)), append([b"b" * 32], bytes(10**6))])
         assert 10**6 < int(redis.info("stats")["total_net_output_bytes"]) - sent < 1.1 * 10**6
 
 
 async def test_a_crowd_with_full_backlogs_does_not_overflow_the_subscription(redis):
+    redis.ask("FLUSHALL")
     crowd = tuple(bytes([number]) * 32 for number in range(12))
     async with feed(redis.url) as link:
-        await link.send([encode(Append(crowd, bytes(limits.MIB)))] * 7)
+        await link.send([append(crowd, bytes(limits.MIB)) for _ in range(7)])
         await link.send([encode(Follow(agent, ticket, b"", 0)) for ticket, agent in enumerate(crowd)])
         tickets = []
         while len(tickets) < 8 * len(crowd):

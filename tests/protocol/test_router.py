@@ -1,12 +1,22 @@
 """The Router Node and its feed, spoken to over the wire."""
 
+import pickle
 from collections import defaultdict
 from itertools import count
 
 import pytest
 from msgspec.structs import replace
 
-from sharness_protocol.communication.feed import COMMAND, Append, Fed, Follow, MemoryFeed, Trim, Unfollow
+from sharness_protocol.communication.feed import (
+    COMMAND,
+    Append,
+    Dropped,
+    Fed,
+    Follow,
+    MemoryFeed,
+    Trim,
+    Unfollow,
+)
 from sharness_protocol.communication.router import FEED, Router
 from sharness_protocol.communication.router_wire import (
     FROM_ROUTER,
@@ -213,39 +223,62 @@ def test_a_router_with_a_shared_feed_serves_only_while_it_has_the_feed():
     assert "no feed" in exchange.connect("ann2").reason
 
 
-def append(feed, agent, size=744):
-    """With its bookkeeping, such a message takes 1,000 bytes, and an empty backlog 1,024."""
-    return feed.run(Append((agent,), next(IDS).to_bytes(size)))
+def append(feed, agent, sender=b"sam", now=0):
+    """With its bookkeeping, the message takes 1,000 bytes. A share takes 2,048 more of the total."""
+    return feed.run(Append(sender, next(IDS).to_bytes(16), (agent,), bytes(744)), now)
 
 
-def kept(feed, agent):
-    return [fed.item.number for fed in feed.run(Follow(agent, 1, b"", 0))[1:]]
+def kept(feed, agent, now=0):
+    return [fed.item.number for fed in feed.run(Follow(agent, 1, b"", 0), now)[1:] if isinstance(fed, Fed)]
 
 
 @pytest.mark.parametrize(
-    ("messages", "size", "numbers"), [(2, 9000, [4, 5]), (9, 3000, [3, 4, 5]), (9, 2999, [4, 5])]
+    ("messages", "size", "numbers"), [(2, 9000, [1, 2]), (9, 3000, [1, 2, 3]), (9, 2999, [1, 2])]
 )
-def test_a_backlog_keeps_its_newest_messages(monkeypatch, messages, size, numbers):
+def test_an_absent_agents_backlog_keeps_its_oldest_messages(monkeypatch, messages, size, numbers):
     monkeypatch.setattr(limits, "BACKLOG_BYTES", size)
     feed = MemoryFeed(b"life", messages)
-    for _ in range(5):
-        assert append(feed, b"ann") == []
-    assert (kept(feed, b"ann"), feed.size) == (numbers, 1024 + 1000 * len(numbers))
+    assert [fed for _ in range(5) for fed in append(feed, b"ann")] == [Dropped(1, 0)] * (5 - len(numbers))
+    assert (kept(feed, b"ann"), feed.size) == (numbers, 2048 + 1000 * len(numbers))
     for agent in b"ann", b"nobody":
-        feed.run(Trim(agent, 5))
-    assert feed.size == 1024
+        feed.run(Trim(agent, 5), 0)
+    assert feed.size == 0
 
 
-def test_a_full_feed_empties_the_backlog_that_was_untouched_for_longest(monkeypatch):
-    monkeypatch.setattr(limits, "TOTAL_BACKLOG_BYTES", 2 * 1024 + 3000)
+def test_among_equal_shares_the_sender_that_is_writing_loses():
+    feed = MemoryFeed(b"life", 2)
+    for sender in b"sam", b"tom", b"uma":
+        append(feed, b"ann", sender)
+    assert kept(feed, b"ann") == [1, 2]
+
+
+def test_a_full_feed_takes_from_the_largest_share_of_the_largest_sender(monkeypatch):
+    monkeypatch.setattr(limits, "TOTAL_BACKLOG_BYTES", 3 * 2048 + 7000)
     feed = MemoryFeed(b"life")
-    [before] = feed.run(Follow(b"ben", 1, b"", 0))
-    feed.run(Unfollow(b"ben"))
-    assert [append(feed, agent) for agent in (b"ann", b"ben", b"ann")] == [[]] * 3
-    assert feed.size == limits.TOTAL_BACKLOG_BYTES
-    append(feed, b"ann")
-    assert (feed.size, kept(feed, b"ann")) == (1024 + 3000, [1, 2, 3])
-    [after] = feed.run(Follow(b"ben", 2, before.item.epoch, 0))
-    assert not after.item.resumed and after.item.epoch != before.item.epoch
-    append(feed, b"ben")  # which costs Ann her backlog, but not her place
-    assert feed.size == 2 * 1024 + 1000 and append(feed, b"ann")[0].item.number == 4
+    for sender, agent, messages in (b"sam", b"ann", 1), (b"sam", b"ben", 3), (b"tom", b"cat", 3):
+        assert [append(feed, agent, sender) for _ in range(messages)] == [[]] * messages
+    assert append(feed, b"cat", b"tom") == [Dropped(1, 0)] and feed.size == limits.TOTAL_BACKLOG_BYTES
+    assert [kept(feed, agent) for agent in (b"ann", b"ben", b"cat")] == [[1], [1, 2], [1, 2, 3, 4]]
+
+
+def test_made_up_recipients_leave_nothing_behind(monkeypatch):
+    monkeypatch.setattr(limits, "TOTAL_BACKLOG_BYTES", 100_000)
+    feed = MemoryFeed(b"life")
+    for number in range(3000):
+        append(feed, number.to_bytes(32))
+    assert len(pickle.dumps(feed)) < 100_000
+
+
+@pytest.mark.parametrize(("days", "numbers"), [(6.99, [1]), (7, [])])
+@pytest.mark.parametrize("renewal", ["resend", "visit"])
+def test_mail_is_kept_for_a_week_from_the_last_resend_or_visit(renewal, days, numbers):
+    feed, message, day = MemoryFeed(b"life"), Append(b"sam", bytes(16), (b"ann",), b"hello"), 86400
+    feed.run(message, 0)
+    if renewal == "visit":
+        feed.run(Follow(b"ann", 1, b"", 0), 0)
+    feed.run(message if renewal == "resend" else Unfollow(b"ann"), 6 * day)
+    assert kept(feed, b"ann", (6 + days) * day) == numbers and bool(feed.size) == bool(numbers)
+
+
+def test_a_whole_backlog_fits_the_queue_of_a_link_with_room_for_new_mail():
+    assert limits.BACKLOG_BYTES + 2 * limits.MESSAGE_BYTES <= limits.LINK_QUEUE_BYTES

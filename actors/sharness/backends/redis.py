@@ -9,6 +9,9 @@ hears of other agents' traffic, and nothing polls.
 A follower also subscribes to its agent's key, on which the script announces a new backlog or a new
 follower. Redis loses a subscription only with its connection, so a follower always learns that its
 place is gone.
+
+Beside the backlogs, sorted sets say who has how much where, for the total limit. They are only an
+index: where one names a backlog that Redis has lost, the script corrects it on meeting it.
 """
 
 import logging
@@ -27,7 +30,16 @@ import trio
 from coredis.connection import TCPConnection, TCPLocation
 from coredis.exceptions import RedisError
 
-from sharness_protocol.communication.feed import COMMAND, Append, Command, Fed, Follow, Trim, Unfollow
+from sharness_protocol.communication.feed import (
+    COMMAND,
+    Append,
+    Command,
+    Dropped,
+    Fed,
+    Follow,
+    Trim,
+    Unfollow,
+)
 from sharness_protocol.communication.router_wire import Delivery, Welcome
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import encode
@@ -36,11 +48,12 @@ from ..runtime.ports import Connection, Handler, LinkClosed, Network
 from ..runtime.supervisor import root_cause
 
 _SCRIPT = (files(__package__) / "feed.lua").read_bytes()
-_PREFIX = b"sharness:1:"  # the format's version, so that Routers that disagree on it share nothing
+_PREFIX = b"sharness:2:"  # the format's version, so that Routers that disagree on it share nothing
 _BACKLOG = _PREFIX + b"agent:"
 _RECORD = struct.Struct(">BII")  # kind, and the sizes of its two parts
 _PLACE = struct.Struct(">dd")  # ticket and number: Lua has only doubles
-_DELIVERY, _RESUMED = 0, 2
+_BOUNDS = struct.Struct(">ddddd")
+_DELIVERY, _RESUMED, _DROPPED = 0, 2, 3
 
 _log = logging.getLogger("sharness")
 logging.getLogger("coredis").disabled = True  # it prints a traceback for what is reported here in a line
@@ -132,7 +145,7 @@ class _Feed:
     def __init__(self, redis: TCPConnection, at: RedisAddress, backlog_messages: int, expiry: int) -> None:
         self.problem: str | None = None
         self._redis, self._at, self._expiry = redis, at, expiry
-        self._bounds = _PLACE.pack(backlog_messages, limits.BACKLOG_BYTES)
+        self._backlog_messages = backlog_messages
         self._channel = _PREFIX + b"router:" + os.urandom(8).hex().encode()
         self._welcomed: dict[bytes, int] = {}  # tickets, by the key of their agent
         self._unread: list[bytes] = []
@@ -142,6 +155,20 @@ class _Feed:
     async def open(self, nursery: trio.Nursery) -> None:
         server = await self._ask(b"INFO", b"server")
         self._life = server.partition(b"run_id:")[2][:16]
+        memory = re.search(rb"\bmaxmemory:([0-9]+)", await self._ask(b"INFO", b"memory"))
+        # The other half is for Redis's own overhead, and for what it buffers for the Routers.
+        total = (memory and int(memory[1]) // 2) or limits.TOTAL_BACKLOG_BYTES
+        self._bounds = _BOUNDS.pack(
+            self._backlog_messages, limits.BACKLOG_BYTES, total, limits.FEED_STEP_BYTES, self._expiry
+        )
+        routers = await self._ask(b"PUBSUB CHANNELS", b"sharness:*:router:*")
+        if not all(channel.startswith(_PREFIX) for channel in routers):
+            _log.warning(
+                "a Router of another release uses %s. Its agents and this Router's cannot reach each other "
+                "until both run the same release",
+                self._at,
+                extra={"event": "feed_split"},
+            )
         self._script = await self._ask(b"SCRIPT LOAD", _SCRIPT)
         with self.explained():
             self._redis.send_command(b"SUBSCRIBE", self._channel)
@@ -170,11 +197,12 @@ class _Feed:
     async def _run(self, commands: Sequence[Sequence[bytes | int]]) -> None:
         # The answer comes behind what the script published to this process. Waiting for it keeps a
         # crowd of Follows from overflowing what Redis will buffer for a subscriber.
-        while commands:
-            settings = self._life, os.urandom(12), self._channel, self._expiry, limits.FEED_STEP_BYTES
+        while True:
+            settings = _PREFIX, self._life, os.urandom(12), self._channel, self._bounds
             fields = (each for command in commands for each in command)
-            ran = await self._ask(b"EVALSHA", self._script, 0, *settings, self._bounds, *fields)
-            commands = commands[ran:]
+            ran = await self._ask(b"EVALSHA", self._script, 0, *settings, *fields)
+            if not (commands := commands[ran:]):
+                return
 
     async def _listen(self) -> None:
         with self.explained():
@@ -195,7 +223,7 @@ class _Feed:
             raise self._closed("this Router cannot keep up with it")
         self._reader.unpark()
 
-    def _read(self, records: bytes) -> Iterator[Fed]:
+    def _read(self, records: bytes) -> Iterator[Fed | Dropped]:
         at = 0
         while at < len(records):
             kind, places_size, body_size = _RECORD.unpack_from(records, at)
@@ -205,6 +233,8 @@ class _Feed:
             if kind == _DELIVERY:
                 for ticket, number in _PLACE.iter_unpack(places):
                     yield Fed(int(ticket), Delivery(int(number), body))
+            elif kind == _DROPPED:
+                yield Dropped(*map(int, _PLACE.unpack(places)))
             else:
                 ticket, seen = map(int, _PLACE.unpack_from(places))
                 self._welcomed[places[_PLACE.size :]] = ticket
@@ -213,7 +243,7 @@ class _Feed:
     async def _keep_alive(self) -> None:
         while True:
             await trio.sleep(limits.KEEPALIVE)
-            await self._ask(b"PING")
+            await self._run([])  # which also lets backlogs expire while there is no traffic
 
     async def _renew(self) -> None:
         """Only the backlogs of absent agents should expire. A Trim of nothing renews one."""
@@ -251,8 +281,8 @@ def _key(agent: bytes) -> bytes:
 
 def _fields(command: Command) -> Sequence[bytes | int]:
     match command:
-        case Append(recipients, message):
-            return b"a", message, len(recipients), *map(_key, recipients)
+        case Append(sender, id, recipients, message):
+            return b"a", sender, id, message, len(recipients), *map(_key, recipients)
         case Follow(agent, ticket, epoch, seen):
             return b"f", _key(agent), ticket, epoch, seen
         case Unfollow(agent):

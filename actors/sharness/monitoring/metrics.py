@@ -25,9 +25,14 @@ _COUNTERS = {
     "restarts": "Times that the supervisor restarted the actor",
     "round_changed": "Times that agreement on a record needed a further round",
     "posts_committed": "Posts added to this endpoint's histories",
+    "mail_dropped": "Unacknowledged messages that were dropped to keep backlogs within their limits",
+    "mail_expired": "Unacknowledged messages in backlogs that expired",
 }
 # A counter that first appears at 1 hides that step from `rate`.
-_FROM_ZERO = {"agent": ("round_changed", "posts_committed", "router_resumed", "router_gap")}
+_FROM_ZERO = {
+    "agent": ("round_changed", "posts_committed", "router_resumed", "router_gap"),
+    "router": ("mail_dropped", "mail_expired"),
+}
 
 
 class Metrics:

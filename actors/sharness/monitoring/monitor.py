@@ -21,6 +21,8 @@ _log = logging.getLogger("sharness")
 _LOGGED = {  # Notes that are rare, and that no stranger can cause at will
     "router_resumed": "reconnected to a Router, and missed nothing",
     "router_gap": "reconnected to a Router, which had lost its place",
+    "backlog_full": "dropped mail, because a backlog or all of them were full: see mail_dropped_total",
+    "backlog_expired": "dropped mail that its agent had not come for: see mail_expired_total",
     "contradiction_kept": "kept proof that a member contradicted itself",
     "loop_broken": "paused a conversation that looks like a loop",
 }

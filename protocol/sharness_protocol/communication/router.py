@@ -24,7 +24,7 @@ from ..core.node import (
 from ..core.rates import Bucket
 from ..identity.cards import Card
 from ..identity.keys import verify
-from .feed import FED, Append, Command, Fed, Follow, MemoryFeed, Trim, Unfollow
+from .feed import FED, Append, Command, Dropped, Fed, Follow, MemoryFeed, Trim, Unfollow
 from .router_wire import (
     SIGNED_MESSAGE,
     STRIDE,
@@ -70,9 +70,11 @@ class Router:
         self._by_agent: dict[bytes, _Client] = {}
         self._rates: dict[bytes, tuple[Bucket, Bucket]] = {}  # by agent, so that reconnecting refills nothing
         self._effects: list[Effect] = []
+        self._now = 0.0
+        self._warned: dict[str, float] = {}
 
     def handle(self, event: Event, now: float) -> list[Effect]:
-        self._effects = []
+        self._effects, self._now = [], now
         match event:
             case Received("feed", message):
                 self._pass_on(FED.decode(message))
@@ -120,7 +122,7 @@ class Router:
             require(len(set(message.recipients)) == len(message.recipients), "a recipient is repeated")
             mine = message.sender == card.id and verify(card.signing_key, message.hash(), message.signature)
             require(mine, "the message is not signed by this link's agent")
-            self._command(Append(message.recipients, said.message))
+            self._command(Append(message.sender, message.id, message.recipients, said.message))
             client.accepted += weight(said.message)
             if client.accepted - client.reported >= STRIDE:
                 client.reported = client.accepted
@@ -149,15 +151,27 @@ class Router:
         if self._shared_feed:
             self._effects.append(Send(FEED, encode(command)))
         else:
-            for fed in self._memory.run(command):
+            for fed in self._memory.run(command, self._now):
                 self._pass_on(fed)
 
-    def _pass_on(self, fed: Fed) -> None:
-        if client := self._by_ticket.get(fed.ticket):
+    def _pass_on(self, fed: Fed | Dropped) -> None:
+        if isinstance(fed, Dropped):
+            self._count("mail_dropped", fed.over_limit, warning="backlog_full")
+            self._count("mail_expired", fed.expired, warning="backlog_expired")
+        elif client := self._by_ticket.get(fed.ticket):
             if fed.item is None:
                 self._dismiss(client, "the feed lost this agent's place")
             else:
                 self._effects.append(Send(client.link, encode(fed.item)))
+
+    def _count(self, name: str, messages: int, *, warning: str) -> None:
+        """Every message is counted. The warning goes to the log, which a sender must not be able to fill."""
+        if messages:
+            self._effects.append(Note(name, messages))
+            last = self._warned.get(warning)
+            if last is None or abs(self._now - last) >= limits.BACKLOG_WARNING_INTERVAL:
+                self._warned[warning] = self._now
+                self._effects.append(Note(warning))
 
     def _dismiss(self, client: _Client, reason: str) -> None:
         self._effects += Send(client.link, encode(Dismissed(reason[:256]))), Close(client.link)
