@@ -226,3 +226,24 @@ def test_small_messages_may_fill_three_windows_and_then_only_the_latest_waits(mo
     assert submitted(liars) == []
     liars.tell(n.Received("router", encode(Accepted(3072))))
     assert submitted(liars) == [1024]
+
+
+def test_an_author_proposes_the_record_that_it_signed_again_after_a_restart():
+    liars = Liars()
+    liars.ask(api.SendPost(liars.address, "first"))
+    [(bundle, _)] = liars.heard(Bundle)
+    liars.say("alice", bundle)
+    liars.ask(api.SendPost(liars.address, "second"))
+    liars.heard()
+    liars.restart()
+    assert {again.proposal for again, _ in liars.heard(Bundle)} - {None} == {bundle.proposal}
+
+
+def test_giving_up_a_post_leaves_nothing_behind_for_the_next_height():
+    script = talking(4)
+    script.set_policy("bob", "sign.deny_text = 'veto'")
+    script.crash("dave")
+    for records in 2, 3:
+        result = script.send("alice", script.to["alice"], "veto")
+        script.wait(20)
+        assert (reason(result[0]), script.records("carol")) == ("refused", records)

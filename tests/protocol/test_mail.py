@@ -266,3 +266,43 @@ def test_the_head_is_announced_until_each_member_has_it_even_across_a_restart(li
         assert leftovers(liars.storage)
         liars.say(name, Head(1, ask=False))
     assert (liars.timers, leftovers(liars.storage)) == ({}, [])
+
+
+def test_the_head_is_announced_again_on_a_new_link(liars):
+    liars.wait(limits.ANNOUNCE_DELAY)
+    liars.heard()
+    liars.tell(n.LinkDown("router"))
+    liars.tell(n.Received("router", encode(Welcome(b"new", 0, False))))
+    assert (Head(1, ask=True), THREE) in liars.heard(Head)
+
+
+def test_a_fetch_keeps_its_conversation_loaded_and_ends_when_its_source_stays_silent(monkeypatch):
+    liars = Liars(("bob", "carol"), genesis=False)
+    signed = liars.record("bob", liars.post("bob"))
+    liars.say("carol", liars.proposal(signed))  # not hers to propose, so the conversation is idle
+    liars.say("bob", Head(1, ask=False))
+    for _ in range(5):
+        liars.wait(60)
+    assert sources(liars) == ["bob"]
+    liars.say("bob", Head(1, ask=False))
+    monkeypatch.setattr(limits, "IDLE_CONVERSATIONS", 0)
+    liars.say("carol", Head(0, ask=False))
+    liars.say("bob", liars.page(signed))
+    assert liars.head[0] == 1
+
+
+def test_a_page_that_answers_gives_back_the_usual_patience(liars):
+    for name in THREE:
+        liars.say(name, Head(5, ask=False))
+    liars.wait(limits.FETCH_TIMEOUT)
+    liars.say("carol", replace(liars.page(liars.record("bob", liars.post("bob"))), total=5))
+    liars.wait(limits.FETCH_TIMEOUT)
+    assert sources(liars) == [*THREE, "carol"]
+
+
+def test_a_peer_that_asks_twice_at_once_is_served_once():
+    script = Watched("alice", "bob")
+    script.send("alice", "agent:bob", "hello")
+    script.crash("bob")
+    script.tell("alice", *[letter(members=FOUR[:2], message=Fetch(0))] * 2)
+    assert script.said.count("alice: page") == 1

@@ -199,18 +199,19 @@ def test_a_gather_asks_each_member_in_private_and_only_its_requester_gets_a_resu
     assert script.notes["alice"]["operation_concluded"] == 1
 
 
-def test_a_gather_returns_with_its_first_copy_and_ends_at_its_deadline_with_the_answers_so_far(script):
-    script.crash("carol")
+@pytest.mark.parametrize(("there", "away"), [("bob", "carol"), ("carol", "bob")])
+def test_a_gather_returns_with_its_first_copy_and_ends_at_its_deadline(script, there, away):
+    script.crash(away)
     sent = script.one("alice", request("gather", "k"))
     assert script.one("alice", request("gather", "k")) == sent
-    answer(script, "bob", sent.operation_id, 1, "agent:alice")
+    answer(script, there, sent.operation_id, 1, "agent:alice")
     script.wait(30)
     script.restart("alice")
     script.wait(29.75)
     assert script.inbox("alice") == []
     script.wait(0.25)
-    assert outcomes(script, "alice") == [1, NO_ANSWER]
-    script.start("carol")
+    assert outcomes(script, "alice") == ([1, NO_ANSWER] if there == "bob" else [NO_ANSWER, 1])
+    script.start(away)
     assert script.settles(failed=True) and len(script.inbox("alice")) == 1
 
 
@@ -271,3 +272,9 @@ def test_a_request_and_ordinary_posts_that_arrive_together_all_get_through(scrip
     assert [each["content"] for each in script.inbox("bob")] == [
         [text_part(text)] for text in ("before", "?", "after")
     ]
+
+
+def test_an_answer_that_a_policy_refuses_is_not_said_to_be_late(script):
+    id = ask(script, "all_gather")
+    script.set_policy("carol", "sign.deny = 'bob'")
+    assert answer(script, "bob", id, 1).message == "agent:carol refused to sign it"

@@ -276,3 +276,27 @@ def test_the_key_of_a_post_that_failed_stands_for_that_failure(pair):
     pair.set_policy("bob", "")
     again = pair.send("alice", "agent:bob", "veto", key="k")[0]
     assert (again.reason, again.message, again.details) == ("refused", first.message, first.details)
+
+
+@pytest.mark.parametrize("registry_returns", [True, False])
+def test_a_send_that_waits_for_the_registry_goes_into_a_conversation_that_the_peer_starts(registry_returns):
+    script = Watched("alice", "bob")
+    script.send("bob", "group:alice,nobody", "only to learn Alice's card")
+    script.crash("registry")
+    result = script.ask("alice", HELLO)
+    script.send("bob", "agent:alice", "first")
+    if registry_returns:
+        script.start("registry")
+    assert script.settles() and reason(result[0]) == "sent"
+    assert (script.texts("alice"), script.texts("bob"), script.records("alice")) == (["first"], ["hello"], 2)
+
+
+def test_sends_that_wait_for_the_same_cards_share_one_lookup_and_its_failure():
+    script = Watched("alice", "bob", "carol")
+    script.crash("registry")
+    gather = api.SendPost(TRIO, "?", operation={"kind": "gather", "deadline_seconds": 99})
+    results = script.ask("alice", HELLO, gather, HELLO)
+    script.wait(limits.LOOKUP_TIMEOUT)
+    assert list(map(reason, results)) == ["unavailable"] * 3
+    script.start("registry")
+    assert list(map(reason, script.ask("alice", HELLO, gather))) == ["sent"] * 2

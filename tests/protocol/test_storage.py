@@ -63,6 +63,7 @@ def test_an_ordinary_post_writes_nothing_that_it_does_not_change():
             key for key in keys if key.startswith((b"card/", b"key/", b"self", b"unfinished/", b"decision"))
         ]
         assert not [key for key in keys if key.endswith((b"charter", b"contracts", b"exchange", b"refusals"))]
+        assert not [key for key in keys if b"screening/" in key]
         assert sum(key.startswith(b"busy/") for key in keys) == 2
         script.restart(name)
         script.ask(name, api.GetStatus(), api.ReadInbox())
@@ -110,3 +111,10 @@ def test_a_restart_loads_only_the_conversations_that_have_work():
     script.stored.clear()
     script.restart("alice")
     assert loads(script, "alice") == 1
+
+
+def test_a_first_send_that_is_blocked_stores_no_conversation():
+    script = Watched("alice", "bob")
+    script.set_policy("alice", "disclose.deny_text = 'secret'")
+    assert script.send("alice", "agent:bob", "secret")[0].reason == "blocked"
+    assert not [key for key in written(script, "alice") if key.startswith((b"live/", b"busy/"))]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from liars import Liars
 from sharness_protocol.communication.messages import Bundle
 from sharness_protocol.communication.records import (
+    NO_HASH,
     WHOLE_RECORD,
     WITHDRAWAL,
     Claim,
@@ -16,6 +17,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
+from sharness_sim.cluster import keys_of
 from watched import leftovers, outside
 
 VETO = "sign.deny_text = 'veto'"
@@ -205,3 +207,19 @@ def test_a_contradiction_is_kept_with_its_cards_even_if_genesis_never_commits():
     for lie in lies:
         liars.say("bob", Bundle(0, None, (lie,)))
     assert [cards for cards, _ in outside(liars.storage).contradictions()] == [liars.cards]
+
+
+def test_genesis_and_no_other_record_brings_a_key():
+    def answered(liars, bundle, **changes):
+        liars.say("bob", replace(bundle, proposal=replace(bundle.proposal, **changes)))
+        return bool(liars.heard(Bundle))
+
+    liars = Liars(genesis=False)
+    signed = liars.record("bob", liars.post("bob"))
+    record = replace(signed.record, key_hash=NO_HASH)
+    keyless = replace(signed, record=record, signature=keys_of("bob").sign(record.hash()))
+    genesis = liars.proposal(signed)
+    assert not answered(liars, genesis, signed=keyless, key=None) and not answered(liars, genesis, key=ONE)
+    assert answered(liars, genesis)
+    liars = Liars()
+    assert not answered(liars, liars.proposal(liars.record("bob", liars.post("bob"))), key=ONE)
