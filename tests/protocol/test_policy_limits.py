@@ -1,7 +1,6 @@
 """A policy's exact limits, each kind of advice about a slip, and the loop breaker's counting."""
 
 import pytest
-from sharness_protocol.firewall.readings import texts_of
 
 from sharness_protocol.communication.content import data_part, text_part
 from sharness_protocol.communication.records import Post
