@@ -108,7 +108,7 @@ class Explorer:
                     only_while_idle=spared and any(action.fault.strikes_while_idle for action in actions),
                 )
                 if not policy.on and not habit.only_while_idle:
-                    self._rest(policy.name, 0)
+                    self._rest(policy.name, menu.step)
 
     def _fault(self, menu: Menu) -> int | None:
         model, index = menu.model, None

@@ -19,6 +19,8 @@ class RunOutcome(StrEnum):
     BUDGET_EXHAUSTED = "budget_exhausted"
     DIVERGED = "diverged"
     MODEL_ERROR = "model_error"
+    UNTESTED = "untested"
+    """Of a campaign, never of one run: no run failed, but none met some Sometimes condition."""
 
 
 class FailureSignature(Struct, frozen=True):

@@ -183,12 +183,12 @@ def _loop(
     decisions: DecisionStream,
     faults: list[int],
 ) -> None:
-    agenda, choices, tasks, trace, cued = model.agenda, model.choices, model.tasks, model.trace, model.cued
+    agenda, choices, trace, cued = model.agenda, model.choices, model.trace, model.cued
     judged, interrupt = bool(model.conditions), model.policies and getattr(chooser, "interrupt", None)
     menu, ready, paused, choose = Menu(model), agenda.ready, agenda.paused, chooser.choose
     record_index, record_key = decisions.indices.append, decisions.keys.append
     for step in range(budget.actions + 1):
-        if tasks:
+        if tasks := model.tasks:  # the first task may start during the run
             tasks.wake()
         if judged and referee.is_done(step):
             return

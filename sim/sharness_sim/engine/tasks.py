@@ -40,11 +40,15 @@ class Tasks:
             try:
                 await function()
             except BaseException as error:
-                self._error = self._error or error
+                self.fail(error)
 
         context = copy_context()
         context.run(LIFE.set, life)
         context.run(self._stepper.nursery.start_soon, main)
+
+    def fail(self, error: BaseException) -> None:
+        """End the run with this step, whatever the task goes on to do with the error."""
+        self._error = self._error or error
 
     def wake(self) -> None:
         for task in self._stepper.woken():
