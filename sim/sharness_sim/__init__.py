@@ -47,10 +47,11 @@ from .tools.artifact import ArtifactError, ReplayArtifact, ReplayCompatibility
 from .tools.replaying import replay
 from .tools.report import RunReport
 from .tools.shrinker import Shrinker
-from .tools.testing import RegressionCheck, SimulationFailed, check_regression, explore
+from .tools.testing import RegressionCheck, SimulationFailed, SimulationWarning, check_regression, explore
 
 if TYPE_CHECKING:
     from .cluster import Cluster
+    from .cluster_owner import Owner
     from .engine.tasks import choose
     from .tools.runner import Runner
     from .wiretap import describe
@@ -59,6 +60,7 @@ else:
     _LATE = {
         "choose": ".engine.tasks",
         "Cluster": ".cluster",
+        "Owner": ".cluster_owner",
         "Runner": ".tools.runner",
         "describe": ".wiretap",
     }
@@ -99,6 +101,7 @@ __all__ = [
     "NetworkPartition",
     "Node",
     "Observation",
+    "Owner",
     "Pause",
     "Quiescence",
     "RegressionCheck",
@@ -113,6 +116,7 @@ __all__ = [
     "Scenario",
     "Shrinker",
     "SimulationFailed",
+    "SimulationWarning",
     "Snapshot",
     "Sometimes",
     "StableStorage",

@@ -10,14 +10,35 @@ from sharness.client import Content, Delivery, SendError, Sent, Superseded
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint import api
 
-from .engine.host import INTERRUPTED
+from .engine.host import INTERRUPTED, Host
 from .engine.model import SystemModel
+from .handlers import watch_handlers
 from .logs import divert_logs
+
+
+async def ask(host: Host, body: object) -> Any:
+    """Make a Request of an Endpoint, and again if a Crash interrupts it. Raises `SendError`."""
+    results: list[Any] = []
+    done = trio.Event()
+
+    def finish(result: object) -> None:
+        if result is INTERRUPTED:
+            host.request(body, finish)
+        else:
+            results.append(result)
+            done.set()
+
+    host.request(body, finish)
+    await done.wait()
+    if isinstance(failure := results[0], Failure):
+        raise SendError(failure.reason, failure.message, failure.details)
+    return results[0]
 
 
 class SimulatedEndpoint:
     def __init__(self, model: SystemModel, name: str) -> None:
         divert_logs()
+        watch_handlers()
         host, lane = model.host(name), f"{name}-agent"
         news = [trio.Event()]
         subscription = [0]
@@ -26,31 +47,14 @@ class SimulatedEndpoint:
             news[0].set()
             news[0] = trio.Event()
 
-        async def call(body: object) -> Any:
-            results: list[Any] = []
-            done = trio.Event()
-
-            def finish(result: object) -> None:
-                if result is INTERRUPTED:
-                    host.request(body, finish)
-                else:
-                    results.append(result)
-                    done.set()
-
-            host.request(body, finish)
-            await done.wait()
-            if isinstance(failure := results[0], Failure):
-                raise SendError(failure.reason, failure.message, failure.details)
-            return results[0]
-
         async def acknowledge(id: str) -> None:
-            await call(api.Acknowledge([id]))
+            await ask(host, api.Acknowledge([id]))
 
         async def send(params: dict[str, Any]) -> Sent:
             model.counters["sends"] += 1
             params["key"] = params["key"] or f"simulated/{model.counters['sends']}"
             try:
-                sent: api.Sent = await call(msgspec.convert(params, api.SendPost))
+                sent: api.Sent = await ask(host, msgspec.convert(params, api.SendPost))
             except msgspec.ValidationError as error:
                 raise SendError("invalid_request", str(error)) from None
             model.record(lane, f"sent to {sent.address}: {str(params['content'])[:200]}")
@@ -62,7 +66,7 @@ class SimulatedEndpoint:
             wake()
             while mine == subscription[0]:
                 changed = news[0]
-                page: api.InboxPage = await call(api.ReadInbox(cursor))
+                page: api.InboxPage = await ask(host, api.ReadInbox(cursor))
                 cursor = page.cursor
                 for encoded in page.deliveries:
                     if mine == subscription[0]:

@@ -11,11 +11,11 @@ from sharness_protocol.core.node import Node, Write
 from sharness_protocol.endpoint.endpoint import Endpoint
 from sharness_protocol.endpoint.settings import REGISTRY, ROUTER, Settings
 from sharness_protocol.endpoint.store.tables import SELF
-from sharness_protocol.firewall.policy import Policy
 from sharness_protocol.identity.cards import Card, issue_card
 from sharness_protocol.identity.keys import Keys
 from sharness_protocol.identity.registry import Registry, card_key
 
+from .cluster_owner import CheckFunction, Owner, Policies, PolicySource
 from .engine.model import SystemModel
 from .link_faults import LinkFaults
 
@@ -53,8 +53,8 @@ def settings_of(name: str) -> Settings:
 class Cluster:
     """Adds Nodes called `registry`, `router` and each of `names`, with everyone already registered.
 
-    `policies` are the owners' firewalls, and may be changed during the run. `wrap` can put something
-    of its own around each life of any Node.
+    `policies` are the owners' firewalls, and `checks` stand in for the files that their `[check]`s name.
+    `wrap` can put something of its own around each life of any Node.
     """
 
     def __init__(
@@ -62,13 +62,15 @@ class Cluster:
         model: SystemModel,
         names: Sequence[str],
         *,
-        policies: Mapping[str, Policy] | None = None,
+        policies: Mapping[str, PolicySource] | None = None,
+        checks: Mapping[str, CheckFunction] | None = None,
         wrap: Callable[[str, Node], Node] = lambda name, node: node,
         backlog_messages: int = limits.BACKLOG_MESSAGES,
         registered: bool = True,
     ) -> None:
+        if isinstance(names, str):
+            raise TypeError(f"a Cluster takes a list of names: write [{names!r}]")
         self.model, self.names = model, tuple(names)
-        self.policies = dict(policies or {})
 
         def add(name: str, make: Callable[[], Node]) -> None:
             model.node(name, lambda: wrap(name, make()), links_only=True)
@@ -86,6 +88,29 @@ class Cluster:
             if registered:
                 register(model, name)
         self.link_faults = LinkFaults(model, {name: card_of(name).id for name in names})
+        self._owners = {name: Owner(model, name) for name in names}
+        self._policies = Policies(self._owners, self.owner)
+        self.policies = policies or {}
+        for name, check in (checks or {}).items():
+            self.owner(name).check = check
+
+    @property
+    def policies(self) -> Policies:
+        """Each owner's policy, by name. Assigning to it changes that policy, during the run too."""
+        return self._policies
+
+    @policies.setter
+    def policies(self, policies: Mapping[str, PolicySource]) -> None:
+        if policies is not self._policies:
+            for name in [name for name in self._policies if name not in policies]:
+                del self._policies[name]
+            self._policies |= policies
+
+    def owner(self, name: str) -> Owner:
+        """The owner of endpoint `name`."""
+        if name not in self._owners:
+            raise LookupError(f"the Cluster has no endpoint called {name}: there are {', '.join(self.names)}")
+        return self._owners[name]
 
     def agent(self, name: str, function: "Callable[[HarnessEndpoint], Awaitable[object]]") -> str:
         """Run `function` as the agent of endpoint `name`. Returns the name under which it can be crashed."""

@@ -4,9 +4,10 @@ A scope selects by sender and recipient. It may drop, delay, hold or reorder; it
 bytes that it took, and so can neither alter nor forge a message. Production code knows nothing of it.
 """
 
+import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct, field
 
@@ -41,6 +42,15 @@ class LinkFaults:
         self, effect: LinkEffect, sender: str, recipient: str, seconds: float, delay: float = 1.0
     ) -> "LinkFault":
         """A Fault that opens a scope for `seconds`. Each delivery that it delays waits for `delay`."""
+        if effect not in get_args(LinkEffect):
+            raise ValueError(f"a link fault cannot {effect!r}: it can {', '.join(get_args(LinkEffect))}")
+        for name in (sender, recipient):
+            if name not in self._names.values():
+                raise LookupError(
+                    f"a link fault is between endpoints, and the Cluster has none called {name}"
+                )
+        if not (seconds >= 0 and 0 <= delay < math.inf):
+            raise ValueError("a link fault's seconds and delay are numbers of seconds, from 0 up")
         return LinkFault(self, effect, sender, recipient, seconds, delay)
 
     def is_open(self, sender: str, recipient: str) -> bool:

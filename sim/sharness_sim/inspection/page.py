@@ -36,6 +36,7 @@ def as_html(scenario: Scenario, run: DeterministicSimulation) -> str:
         scenario=scenario,
         run=run,
         facts=[(name, fact(name, value)) for name, value in run.facts.items()],
+        warnings=[printable(line) for line in story.warnings],
         data=_data(story, run),
         style=style,
         script=script,

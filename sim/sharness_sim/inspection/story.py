@@ -12,6 +12,7 @@ from ..engine.model import LedgerEntry
 from ..engine.outcomes import RunOutcome
 from ..engine.run import DeterministicSimulation
 from ..engine.trace import Step, Transmission
+from ..tools.totals import Tally, caveats
 from .wording import brief, gist, type_of
 
 _KIND_OF_EVENT = {
@@ -81,6 +82,8 @@ class Story:
         # The other outcomes are about what did not happen, so no one Step is to blame.
         blamed = run.outcome in (RunOutcome.SAFETY_VIOLATION, RunOutcome.MODEL_ERROR)
         self.culprit = self.rows[-1] if blamed else None
+        tally = Tally.of(run)
+        self.warnings = list(caveats(tally.never_reached(), list(tally.warnings.values())))
 
     @cached_property
     def labels(self) -> dict[int, str]:

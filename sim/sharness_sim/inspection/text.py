@@ -24,6 +24,7 @@ def as_text(scenario: Scenario, run: DeterministicSimulation) -> str:
     sections = [
         _columns(_summary(scenario, run, story)),
         _section("Traceback", [[line] for line in lines(run.finding.traceback if run.finding else "")]),
+        _section("Warnings", [[line] for line in story.warnings]),
         _section("Counters", [[name, f"{count:,}"] for name, count in sorted(run.counters.items())]),
         _ledger(run),
         _steps(story),

@@ -35,10 +35,21 @@ def replay(scenario: Scenario, artifact: ReplayArtifact) -> DeterministicSimulat
         return _diverged(run, 0, f"before it, the Nodes booted with other Events or Effects{later}")
     for step, (now, then) in enumerate(zip(again.decisions, artifact.decisions, strict=False)):
         if now != then:
-            return _diverged(run, step, f"{now.key!r} now has another time, Event or Effects{later}")
+            return _diverged(
+                run, step, f"{now.key!r} now has another time, Event or Effects{later}{origin(run, step)}"
+            )
     if not later and again.trace_digest != artifact.trace_digest:
         return _diverged(run, len(run.decisions), "the recording ends here, with another trace digest")
     return run
+
+
+def origin(run: DeterministicSimulation, step: int) -> str:
+    """A line that names the user's code behind a step, or else the last that ran before it."""
+    origins = run.trace.origins if run.trace else {}
+    known = max((index for index in origins if index <= step), default=None)
+    if known is None:
+        return ""
+    return f"\n  {'at' if known == step else 'after'} {origins[known]}"
 
 
 def _diverged(run: DeterministicSimulation, step: int, how: str) -> DeterministicSimulation:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from sharness.terminal import printable
 
@@ -15,7 +15,7 @@ from ..engine.outcomes import FailureSignature, Finding, RunOutcome
 from ..engine.run import DeterministicSimulation
 from ..engine.scenario import Scenario
 from .artifact import ArtifactTooLarge, Bookmark, ReplayArtifact
-from .campaign import Failure, Tally
+from .totals import Failure, RunWarning, Tally, caveats
 
 DEFAULT_FOLDER = Path("sim-artifacts")
 _LAST_ENTRIES = 3
@@ -35,8 +35,8 @@ class Shrinkage(Struct, frozen=True):
 
 
 class RunReport(Struct, kw_only=True):
-    """`runs`, `total_actions`, `counters`, `runs_by_fact` and `failures` cover every run. The rest is
-    about the reported one: the lowest seed that failed, or else the last.
+    """`runs`, `total_actions`, `counters`, `runs_by_fact`, `failures`, `never_reached` and `warnings`
+    cover every run. The rest is about the reported one: the first that failed, or else the last.
     """
 
     report_version: int = 1
@@ -58,21 +58,24 @@ class RunReport(Struct, kw_only=True):
     counters: dict[str, Counted]
     runs_by_fact: dict[str, dict[str, int]]
     failures: list[Failure]
+    never_reached: dict[str, list[str]] = field(default_factory=dict)
+    """The `policies`, `planned faults`, `milestones` and `sometimes` conditions that no run reached."""
+    warnings: list[RunWarning] = field(default_factory=list)
     shrinking: Shrinkage | None = None
     ledger: list[LedgerEntry]
 
     @classmethod
     def of(cls, scenario: Scenario, run: DeterministicSimulation, tally: Tally | None = None) -> "RunReport":
+        """With the `tally` of a campaign, a verified run is not enough: each Sometimes must be met too."""
         assert run.trace is not None
-        if tally is None:
-            tally = Tally()
-            tally.add(run)
+        findings = [run.finding] if run.finding else tally.untested() if tally else []
+        tally = tally or Tally.of(run)
         return cls(
             scenario=scenario.name,
             scenario_version=scenario.version,
-            outcome=run.outcome,
-            failure_signature=str(run.finding.signature) if run.finding else None,
-            findings=[run.finding] if run.finding else [],
+            outcome=findings[0].signature.outcome if findings else run.outcome,
+            failure_signature=str(findings[0].signature) if findings else None,
+            findings=findings,
             seed=run.inputs.seed,
             actions=len(run.decisions),
             virtual_time=run.virtual_time,
@@ -83,6 +86,8 @@ class RunReport(Struct, kw_only=True):
             counters={name: Counted(n, tally.reached[name]) for name, n in sorted(tally.counters.items())},
             runs_by_fact={name: dict(values) for name, values in tally.facts.items()},
             failures=list(tally.failures.values()),
+            never_reached=tally.never_reached(),
+            warnings=list(tally.warnings.values()),
             ledger=run.ledger,
         )
 
@@ -95,7 +100,7 @@ class RunReport(Struct, kw_only=True):
 
     def _lines(self) -> Iterator[str]:
         yield f"{self.scenario}: {self.failure_signature or self.outcome}"
-        for finding in self.findings:
+        for finding in self.findings[: 1 if self.outcome is RunOutcome.UNTESTED else None]:
             yield from (f"  {line}" for line in (finding.traceback or finding.detail).splitlines())
         if self.outcome in (RunOutcome.LIVENESS_VIOLATION, RunOutcome.QUIESCENT) and self.ledger:
             # These say only what did not happen. The cause, such as a handler that raises, is often here.
@@ -114,6 +119,9 @@ class RunReport(Struct, kw_only=True):
         if self.shrinking and not self.shrinking.finished:
             rows["unfinished"] = "shrink the new artifact to go on from here"
         yield from (f"{name:<10} {value}" for name, value in rows.items())
+        if lines := list(caveats(self.never_reached, self.warnings)):
+            yield "warnings"
+            yield from (f"  {line}" for line in lines)
 
 
 def record(

@@ -17,11 +17,11 @@ from sharness.cli.output import print_json, print_table
 from sharness.terminal import printable
 from sharness_protocol.core import limits
 
-from ..engine.choosers import Strategy
 from ..engine.outcomes import RunOutcome
 from ..engine.scenario import Scenario
 from .artifact import ArtifactError, ReplayArtifact
-from .campaign import JobDied, campaign
+from .exploration import Search, campaign
+from .jobs import JobDied
 from .replaying import replay
 from .report import DEFAULT_FOLDER, RunReport, Shrinkage, artifact_name, record
 from .shrinker import Shrinker
@@ -98,7 +98,7 @@ class Runner:
         seed: int = 0,
         runs: Annotated[int, _Positive] = 1,
         jobs: Annotated[int, Parameter(validator=Number(gt=0, lte=limits.SIM_JOBS))] = 1,
-        strategy: Strategy = "mixed",
+        strategy: Search = "mixed",
         keep_going: bool = False,
         out: Path = DEFAULT_FOLDER,
         json: _Json = False,
@@ -116,7 +116,7 @@ class Runner:
         jobs
             Processes to spread them over. The result is the same for any number.
         strategy
-            How to choose among the Enabled Actions.
+            How to choose among the Enabled Actions. guided goes on from the rarest states of earlier runs.
         keep_going
             Try every seed, and tally the Failure Signatures, with an artifact for each.
         out
@@ -133,7 +133,11 @@ class Runner:
                 keep_going=keep_going,
                 progress=lambda tally: show(tally.runs, f"{len(tally.failures)} kinds of failure"),
             )
-        reports = [record(chosen, r, out / artifact_name(chosen, r.inputs.seed), tally) for r in reported]
+        reports: list[RunReport] = []
+        for run in reported:
+            same_seed = sum(report.seed == run.inputs.seed for report in reports)  # in a guided search
+            name = artifact_name(chosen, run.inputs.seed, f".{same_seed}" if same_seed else "")
+            reports.append(record(chosen, run, out / name, tally))
         for failure, report in zip(tally.failures.values(), reports, strict=False):
             failure.artifact = report.artifact
         report = reports[0]

@@ -17,7 +17,7 @@ from ..engine.outcomes import RunOutcome
 from ..engine.run import DeterministicSimulation, simulate
 from ..engine.scenario import Inputs, Scenario
 from .artifact import ArtifactError, Bookmark, ReplayArtifact
-from .following import Cue, Follower, cues_of
+from .loose_replay import Cue, Follower, cues_of
 from .replaying import repeat, replay
 
 _FIRST_PIECES = 8

@@ -45,7 +45,8 @@ class Follower:
         self._cues = list(cues)[::-1]  # the next is last
         self._timed, self._stray, self._longest = timed, stray, longest
         self._random = Random(f"follow/{seed}")
-        self._fault_keys: set[str] = set()
+        self.offered: dict[str, str] = {}
+        """The faults of the model's Fault Policies, each with its lane."""
         self.followed = 0
         self.times: list[float] = []
         self.faults: list[int] = []
@@ -54,8 +55,8 @@ class Follower:
     def choose(self, menu: Menu) -> int:
         if menu.step == self._longest:
             raise diverged(menu.step, "the run is already too long")
-        if not self._fault_keys:
-            self._fault_keys = {fault.key for _, faults in menu.model.policies for fault in faults}
+        if not self.offered:
+            self.offered = {fault.key: fault.lane for _, faults in menu.model.policies for fault in faults}
         index = self._pick(menu)
         self.times.append(menu.model.time)
         if index >= len(menu.actions):
@@ -104,7 +105,7 @@ class Follower:
                 if time > now - _INSTANT:
                     return 0  # it waits for everything else to finish
                 key = key.removesuffix(WHILE_IDLE)
-            fault = _stem(key) in self._fault_keys
+            fault = stem(key) in self.offered
             if self._timed and time < now - _INSTANT and not fault:
                 if place == len(cues) - 1:
                     cues.pop()
@@ -133,16 +134,17 @@ class Follower:
         return index
 
 
-def _stem(key: str) -> str:
-    stem, mark, rank = key.rpartition("#")
-    return stem if mark and rank.isdigit() else key
+def stem(key: str) -> str:
+    """A key without its rank among equals."""
+    start, mark, rank = key.rpartition("#")
+    return start if mark and rank.isdigit() else key
 
 
 def _find(key: str, enabled: list[str]) -> int | None:
     if key in enabled:
         return enabled.index(key)
-    stem = _stem(key)
-    if stem == key or stem not in enabled:
+    kind = stem(key)
+    if kind == key or kind not in enabled:
         return None
     # It was the third oldest of its kind, say, and now there are only two.
-    return max(index for index, other in enumerate(enabled) if _stem(other) == stem)
+    return max(index for index, other in enumerate(enabled) if stem(other) == kind)
