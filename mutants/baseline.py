@@ -161,7 +161,7 @@ def learn() -> Baseline:
     values = [value for each in found for value in vars(importlib.import_module(each.name)).values()]
     learner = _Learner(tracer, [value for value in values if hasattr(value, "cache_clear")])
     make_repeatable()
-    status = pytest.main([*PYTEST, "--exitfirst", *CHECKS], [learner])
+    status = pytest.main([*PYTEST, *CHECKS], [learner])
     tracer.stop()
     if status:
         sys.exit("A check fails with no mutant planted, so its failures would prove nothing. Fix it first.")

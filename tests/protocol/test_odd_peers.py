@@ -296,7 +296,9 @@ def test_a_router_serves_the_next_agent_after_any_message(random, noise):
         proof = keys.sign(
             wire.hello_hash(REGISTRY_KEY, wire.FROM_ROUTER.decode(router.sent[-1].message).nonce)
         )
-        message = encode(wire.SignedMessage.sign(keys, card.id, (card.id,), bytes(16), link.encode()))
+        message = encode(
+            wire.SignedMessage.sign(keys, card.id, (card.id,), link.encode().ljust(16), link.encode())
+        )
         router.tell(n.Received(link, change(encode(wire.Hello(card, proof, b"", 0)))))
         for _ in range(3):
             router.tell(n.Received(link, change(encode(wire.Submit(0, change(message))))))
