@@ -9,6 +9,7 @@ from itertools import count
 
 import pytest
 
+import real
 import sharness
 import sharness_sim as sim
 from sharness_protocol.core import node as n
@@ -79,6 +80,27 @@ def test_a_node_that_does_not_repeat_on_a_rare_path_is_found(command, jobs):
 
     status, text = command(setup, f"run toy --runs 20 --jobs {jobs}")
     assert status == 3 and "the boot differs in Send.message" in text and "Scripted.handle" in text
+
+
+BY_HASH = """
+from sharness_protocol.core.node import Deliver
+from sharness_sim import Runner, Scenario
+
+class Speller:
+    def handle(self, event, now):
+        return [Deliver(letter) for letter in set("abcdefghijklmnop")]
+
+print("starting")
+Runner([Scenario("toy", lambda model: model.node("a", Speller))]).main()
+"""
+
+
+def test_an_order_that_goes_by_the_hash_seed_is_found(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    (tmp_path / "toy.py").write_text(BY_HASH)
+    result = real.run(tmp_path / "toy.py", "run", "toy", "--out", tmp_path, program="python")
+    assert result.returncode == 3 and "in a new process" in result.stdout
+    assert "toy.py:6 in Speller.handle" in result.stdout
 
 
 @pytest.mark.parametrize("options", [{}, {"on_error": lambda delivery, error: None}])

@@ -1,5 +1,8 @@
 """Finding out whether a run depends on more than its inputs and decisions, and on what."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -10,11 +13,13 @@ import msgspec
 from msgspec.structs import replace
 
 from ..engine.choosers import diverged
-from ..engine.outcomes import RunOutcome
+from ..engine.outcomes import Finding, RunOutcome
 from ..engine.run import DeterministicSimulation
 from ..engine.scenario import Scenario
 from ..engine.trace import Step
 from .replaying import origin, repeat
+from .report import RunReport
+from .totals import RunWarning
 
 _ADVICE = "look for state that outlives a run, the order of a set, or anything read from outside"
 _SHOWN = 200
@@ -36,6 +41,31 @@ def confirmed(scenario: Scenario, run: DeterministicSimulation) -> Deterministic
     if run.finding:  # which may be the cause: a replay never asks a Fault that was not picked
         detail = f"the first run ended in {expected}: {run.finding.detail}\nIf that is not why, {detail}"
     return replace(one, finding=replace(diverged(0, "").finding, detail=detail))
+
+
+def confirm_in_new_process(report: RunReport) -> None:
+    """Have this program replay the report's artifact. Only that shows an order that goes by a string's hash.
+
+    It does nothing if the hash seed is fixed, or if the command did not come from the command line.
+    """
+    start = len(sys.orig_argv) - len(sys.argv) + 1
+    fixed = os.environ.get("PYTHONHASHSEED", "random") not in ("random", "")
+    if fixed or report.artifact is None or sys.orig_argv[start:] != sys.argv[1:]:
+        return
+    line = [sys.executable, *sys.orig_argv[1:start], "replay", os.path.abspath(report.artifact), "--json"]
+    result = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True)
+    try:
+        # The program may have printed something of its own first.
+        again = msgspec.json.decode(result.stdout[result.stdout.rfind(b"\n{") + 1 :], type=RunReport)
+    except msgspec.DecodeError:
+        detail = result.stderr.decode(errors="replace")[-2000:]
+        name = "a new process could not replay the artifact"
+        return report.warnings.append(RunWarning(name, detail, "", report.seed, runs=1, times=1))
+    if again.outcome is RunOutcome.DIVERGED:
+        detail = f"the model is not deterministic ({_ADVICE}): in a new process, {again.findings[0].detail}"
+        report.findings.append(Finding(again.findings[0].signature, detail))
+        if report.outcome is RunOutcome.VERIFIED:
+            report.outcome, report.failure_signature = again.outcome, again.failure_signature
 
 
 @contextmanager

@@ -32,7 +32,9 @@ def replay(scenario: Scenario, artifact: ReplayArtifact) -> DeterministicSimulat
     # A changed Event or Effect comes before, and so explains, any change in what is enabled.
     later = f"; then {run.finding.detail}" if run.finding and run.outcome is RunOutcome.DIVERGED else ""
     if again.boot != artifact.boot:
-        return _diverged(run, 0, f"before it, the Nodes booted with other Events or Effects{later}")
+        return _diverged(
+            run, 0, f"before it, the Nodes booted with other Events or Effects{later}{origin(run, -1)}"
+        )
     for step, (now, then) in enumerate(zip(again.decisions, artifact.decisions, strict=False)):
         if now != then:
             return _diverged(

@@ -100,7 +100,9 @@ class RunReport(Struct, kw_only=True):
 
     def _lines(self) -> Iterator[str]:
         yield f"{self.scenario}: {self.failure_signature or self.outcome}"
-        for finding in self.findings[: 1 if self.outcome is RunOutcome.UNTESTED else None]:
+        for finding in self.findings:
+            if finding is not self.findings[0] and finding.signature.outcome is RunOutcome.UNTESTED:
+                continue  # the warnings list them
             yield from (f"  {line}" for line in (finding.traceback or finding.detail).splitlines())
         if self.outcome in (RunOutcome.LIVENESS_VIOLATION, RunOutcome.QUIESCENT) and self.ledger:
             # These say only what did not happen. The cause, such as a handler that raises, is often here.

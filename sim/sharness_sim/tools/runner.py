@@ -20,6 +20,7 @@ from sharness_protocol.core import limits
 from ..engine.outcomes import RunOutcome
 from ..engine.scenario import Scenario
 from .artifact import ArtifactError, ReplayArtifact
+from .determinism import confirm_in_new_process
 from .exploration import Search, campaign
 from .jobs import JobDied
 from .replaying import replay
@@ -40,6 +41,7 @@ class Runner:
 
     def __init__(self, scenarios: Iterable[Scenario], *, name: str | None = None) -> None:
         self._name = name or Path(sys.argv[0]).name
+        self._on_command_line = False
         self._scenarios: dict[str, Scenario] = {}
         for scenario in scenarios:
             if self._scenarios.setdefault(scenario.name, scenario) is not scenario:
@@ -47,6 +49,7 @@ class Runner:
 
     def main(self, arguments: Sequence[str] | None = None) -> NoReturn:
         """Run the command in `arguments`, or else on the command line, and exit with its status."""
+        self._on_command_line = arguments is None
         app = App(
             name=self._name,
             help="Explore a system's schedules in Virtual Time; replay, shrink and inspect what fails.\n\n"
@@ -141,6 +144,8 @@ class Runner:
         for failure, report in zip(tally.failures.values(), reports, strict=False):
             failure.artifact = report.artifact
         report = reports[0]
+        if self._on_command_line:
+            confirm_in_new_process(report)
         _print(report, json)
         if report.counters and not json:
             print()
