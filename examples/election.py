@@ -1,4 +1,6 @@
-"""A bug that needs four leader changes in a row: python examples/election.py run election --strategy guided
+"""A bug that needs four leader changes in a row.
+
+    python examples/election.py run election --strategy guided --runs 1000
 
 Five servers elect a leader, which takes over the ledger of its voters and has a majority store it. Each
 takeover leaves a marker in the ledger until the next commit. The bug: the ledger has room for only four
@@ -10,7 +12,7 @@ from functools import partial
 from random import Random
 
 from sharness_protocol.core.node import Boot, Deliver, Received, Send, SetTimer, TimerFired
-from sharness_sim import FaultPolicy, Pause, Quiescence, Runner, SafetyInvariant, Scenario
+from sharness_sim import FaultPolicy, NetworkPartition, Quiescence, Runner, SafetyInvariant, Scenario
 
 SERVERS = "abcde"
 MAJORITY = 3
@@ -63,6 +65,10 @@ class Server:
             case Received(_, Vote(term) as vote) if term == self.term and self.votes:
                 self.votes.append(vote)
                 return self.take_over() if len(self.votes) == MAJORITY else []
+            case Received(_, Store(term, ledger)) if term == self.written_in and len(ledger) > len(
+                self.ledger
+            ):
+                pass  # the commit has overtaken it
             case Received(sender, Store(term, ledger)) if term >= self.term:
                 self.term, self.written_in, self.ledger, self.votes, self.copies = term, term, ledger, [], 0
                 return [Send(sender, Stored(term)), self.wait()]
@@ -77,7 +83,7 @@ class Server:
 
     def store(self):
         self.written_in, self.copies = self.term, 1
-        return [*self.to_all(Store(self.term, self.ledger)), SetTimer("commit", 0.5), self.wait()]
+        return [*self.to_all(Store(self.term, self.ledger)), SetTimer("commit", 0.05), self.wait()]
 
     def to_all(self, message):
         return [Send(name, message) for name in SERVERS if name != self.name]
@@ -91,7 +97,7 @@ def setup(room, model):
         model.node(name, partial(Server, name, room))
     model.observe = lambda snapshot: [ledger for name in SERVERS for ledger in snapshot.delivered(name)]
     model.declare(
-        FaultPolicy("a server hangs", [Pause(name, 2) for name in SERVERS], times=8),
+        FaultPolicy("cut off", [NetworkPartition([name], heal_after=2) for name in SERVERS], times=8),
         SafetyInvariant("the balance survives", lambda commits: all(c == ("balance",) for c in commits)),
         Quiescence(lambda commits: len(commits) >= 3),
     )

@@ -9,7 +9,7 @@ import sharness_sim as sim
 from real import ROOT
 
 ELECTION = runpy.run_path(str(ROOT / "examples/election.py"))["ELECTION"]
-BUDGET = 600
+BUDGET = 400
 
 
 @pytest.mark.parametrize("seed", [0, 100_000])
@@ -21,8 +21,9 @@ def test_it_finds_a_bug_that_needs_four_leader_changes_in_a_row(seed, tmp_path):
     assert run.outcome == "safety_violation" and ledger[0].endswith("leads")
 
 
-def test_random_search_does_not_within_the_same_budget():
-    assert sim.explore(ELECTION, BUDGET).counters["fault_pause"].total > BUDGET
+@pytest.mark.parametrize("seed", [0, 100_000])
+def test_random_search_does_not_within_the_same_budget(seed):
+    assert sim.explore(ELECTION, BUDGET, seed=seed).counters["fault_partition"].total > BUDGET
 
 
 def test_the_report_depends_on_the_seed_and_not_on_the_jobs():
