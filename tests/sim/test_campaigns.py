@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from sharness_sim import Explorer, Inputs, simulate
-from sharness_sim.scenarios import ACTORS, BYZANTINE, CHAT, FAULTS, NORMS, ROUTER_ORDER, norms, stories
+from sharness_sim.scenarios import ACTORS, BYZANTINE, CHAT, FAULTS, NORMS, ROUTER_ORDER, deadlines, stories
 from sharness_sim.scenarios.aimed_crashes import kinds_of
 from sharness_sim.scenarios.demands import MET, Demand
 from sharness_sim.scenarios.tricks import ROLL_CALL
@@ -63,8 +63,10 @@ class Unmet(Exception):
 
 DEMANDS = {
     Demand.NO_VETO: (stories.byzantine, 60, "only faulty members refused it"),
-    Demand.TIMELY_ANSWERS: (norms.outage, 20, "leaves out the timely"),
+    Demand.TIMELY_ANSWERS: (deadlines.outage, 20, "leaves out the timely"),
     Demand.TURNS: (stories.by_turns, 10, "up by turns"),
+    Demand.WAKING: (deadlines.long_sleep, 4, "in a suspend"),
+    Demand.FAR_CLOCKS: (deadlines.far_clock, 8, "for a clock"),
     Demand.NARROW_LINKS: (stories.large_post, 3, "narrow link"),
 }
 

@@ -21,7 +21,6 @@ from sharness_protocol.identity.keys import verify
 from sharness_sim import Cluster, Explorer, Inputs, Scenario, simulate
 from sharness_sim.checkers import rows
 from sharness_sim.checkers.fairness import Fairness, Pace
-from sharness_sim.checkers.norms import NormsHold
 from sharness_sim.checkers.routing import PLAINTEXT, RouterOrder
 from sharness_sim.checkers.suite import Suite
 from sharness_sim.cluster import keys_of
@@ -49,7 +48,6 @@ class Stage:
             RouterOrder(),
             Pace(model, histories),
             Fairness(model, histories, after="posts_committed"),
-            NormsHold(model, histories, checkers.traffic, checkers.deliveries, 0, strict=True),
         )
 
     def _wrap(self, name, node):

@@ -20,6 +20,8 @@ class Deliveries(Watcher):
 
     def __init__(self, histories: Histories, firewall: Firewall) -> None:
         self._histories, self._firewall = histories, firewall
+        self.dropped = firewall.dropped
+        """What each agent was never given, on its owner's word."""
         self.received: dict[str, list[dict[str, Any]]] = defaultdict(list)
         """What each agent was given, once each."""
         self._seen: dict[str, dict[str, bytes]] = defaultdict(dict)
@@ -71,7 +73,7 @@ class Deliveries(Watcher):
             posts = [post for record in history.records for post in record.posts if not post.control]
             for node in (name for name in history.names if name in self._histories.honest):
                 address = format_address(history.names, node)
-                dropped = {id for *_, id in self._firewall.dropped[node]}
+                dropped = {id for *_, id in self.dropped[node]}
                 due = [(p.id, p.content) for p in posts if p.author != node and p.id not in dropped]
                 got = [
                     (fields["post_id"], fields["content"])

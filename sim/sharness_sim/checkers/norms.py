@@ -95,7 +95,9 @@ class NormsHold(Watcher):
             self._compare(name, gathers)
 
     def _compare(self, name: str, gathers: dict[str, list[tuple[History, Operation]]]) -> None:
-        due = self._due[name]
+        due = {
+            what: gist for what, gist in self._due[name].items() if what not in self._deliveries.dropped[name]
+        }
         asked = {id: parts for id, parts in gathers.items() if parts[0][1].request.author == name}
         for fields in self._deliveries.received[name]:
             what, gist = (fields["kind"], fields["address"], fields["post_id"]), _gist(fields)

@@ -7,6 +7,7 @@ from .deliveries import Deliveries
 from .firewall import Firewall
 from .histories import Histories
 from .honesty import Honesty
+from .norms import NormsHold
 from .refusals import Refusals
 from .routing import Blindness
 from .sends import Sends
@@ -14,10 +15,16 @@ from .traffic import Traffic
 
 
 class Suite:
-    """No clock may be wrong by more than `skew`. See `Refusals` for `strict_refusals`."""
+    """No clock may be wrong by more than `skew`. See `Refusals` and `NormsHold` for what is strict."""
 
     def __init__(
-        self, model: SystemModel, honest: Collection[str], skew: float = 0, *, strict_refusals: bool = False
+        self,
+        model: SystemModel,
+        honest: Collection[str],
+        skew: float = 0,
+        *,
+        strict_refusals: bool = False,
+        strict_answers: bool = False,
     ) -> None:
         self.traffic = traffic = Traffic(model, honest)
         self.histories = histories = Histories(model, honest, traffic)
@@ -31,5 +38,6 @@ class Suite:
             Refusals(model, histories, traffic, skew, strict=strict_refusals),
             self.firewall,
             self.deliveries,
+            NormsHold(model, histories, traffic, self.deliveries, skew, strict=strict_answers),
             Blindness(),
         )

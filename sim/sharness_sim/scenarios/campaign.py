@@ -67,6 +67,7 @@ class Campaign:
         byzantine: bool = False,
         links: str | None = None,
         calm_at: float = CALM_AT,
+        skew: float | None = None,
     ) -> None:
         remember_crypto(model)
         random = model.random
@@ -79,10 +80,15 @@ class Campaign:
         self.faulty = random.sample(self.names, size - required_quorum(size)) if byzantine else []
         self.honest = [name for name in self.names if name not in self.faulty]
         self.links = links or random.choices(list(LINKS), list(LINKS.values()))[0]
-        self.skew = random.choice((0.3, 0.3, 0.3, 0.3, 3, 30))
+        self.skew = skew or random.choice((0.3, 0.3, 0.3, 0.3, 3, 30))
         """The most that any clock is wrong by."""
-        strict = Demand.NO_VETO in demands
-        self.checkers = Suite(model, frozenset(self.honest), self.skew, strict_refusals=strict)
+        self.checkers = Suite(
+            model,
+            frozenset(self.honest),
+            self.skew,
+            strict_refusals=Demand.NO_VETO in demands,
+            strict_answers=Demand.TIMELY_ANSWERS in demands,
+        )
         tactics = random.sample(TACTICS, random.randint(1, 4))
         if random.random() < 0.35:  # it has the most varieties
             tactics.append("forge")
@@ -138,7 +144,8 @@ class Campaign:
         some = random.sample(self.names, min(len(self.names), 4))
         for name in some if random.random() < 0.5 else ():
             self.owners.write(name, random.choice(POLICIES))
-            self.owners.settle(name, random.uniform(0, FAULTS_UNTIL), release=random.random() < 0.5)
+        for name in some[:2]:
+            self.owners.settle(name, random.uniform(2, self.calm_at + 2), release=random.random() < 0.4)
         changes = [ChangePolicy(self.owners, name, i) for name in some for i in range(len(POLICIES))]
         self._offer("policies", 4, changes)
 
@@ -216,7 +223,7 @@ class Campaign:
         send = api.SendPost(format_address(self.names, author), f"{key} {PLAINTEXT}{words}", key)
         self.clients[author].plan(at, send)
 
-    def chatter(self, posts: int, authors: Sequence[str] = (), *, late: bool = True) -> None:
+    def chatter(self, posts: int, *, late: bool = True) -> None:
         """Bursts of posts, so that authors contend. With `late`, one burst may come after the faults."""
         random = self.model.random
         bursts = [0, *(round(random.uniform(0, FAULTS_UNTIL), 1) for _ in range(random.randint(1, 3)))]
@@ -225,7 +232,7 @@ class Campaign:
         if late and self.links == "fast" and len(self.names) < 6 and random.random() < 0.12:
             self._hog()
         for number in range(posts):
-            author, members = random.choice(authors or self.names), self.names
+            author, members = random.choice(self.names), self.names
             if len(members) > 2 and random.random() < 0.1:
                 members = (author, random.choice([name for name in self.honest if name != author]))
             key = f"p{number}"

@@ -7,19 +7,15 @@ from typing import Any
 
 from sharness_protocol.communication.content import data_part, text_part
 from sharness_protocol.endpoint import api
-from sharness_protocol.endpoint.settings import ROUTER
 from sharness_protocol.identity.addresses import format_address
 from sharness_protocol.norms.contracts import Asking, Contract, Move, State
 
-from ..checkers.norms import NormsHold
-from ..checkers.verifying import Record
-from ..engine.faults import Crash
 from ..engine.model import SystemModel
 from .campaign import FAULTS_UNTIL, Campaign
+from .deadlines import far_clock, long_sleep, outage
 from .demands import MET, Demand
 from .owners import READERS
 from .tricks import expect
-from .workload import Client
 
 _NUMBER = {"type": "integer", "minimum": 0}
 _CONTRACT = Contract(
@@ -105,58 +101,18 @@ def _forgery(
     return random.choice(forgeries)
 
 
-def _count_answer(model: SystemModel, _: object, record: Record) -> None:
-    if record.posts[0].control.get("kind") in ("answer", "commit"):
-        model.count("answer_certified")
-
-
-def _check(campaign: Campaign) -> None:
-    model, checkers, strict = campaign.model, campaign.checkers, Demand.TIMELY_ANSWERS in campaign.demands
-    checkers.histories.on_record.append(partial(_count_answer, model))
-    model.declare(
-        NormsHold(
-            model, checkers.histories, checkers.traffic, checkers.deliveries, campaign.skew, strict=strict
-        )
-    )
-
-
-def outage(model: SystemModel, demands: Collection[Demand]) -> None:
-    """Everyone answers at once. Then a Node is down for longer than the deadline, or the time for reveals."""
-    random = model.random
-    campaign = Campaign(model, random.choice((2, 3, 4)), demands, links="fast")
-    _check(campaign)
-    requester, *asked = random.sample(campaign.names, len(campaign.names))
-    sealed = {"kind": "all_reduce", "reduce": "max", "sealed": True}
-    question = {"deadline_seconds": 12, **random.choice((sealed, sealed, {"kind": "gather"}))}
-
-    def answer(client: Client, heard: dict[str, Any]) -> None:
-        if heard["kind"] == "request":
-            bid = [data_part(random.randrange(1000))]
-            client.plan(0, api.SendPost(heard["address"], bid, "bid", answers=heard["operation_id"]))
-
-    def strike() -> None:
-        if model.counters["answer_certified"] == len(asked):
-            model.count("outage_after_answers")
-            model.plan(
-                Crash(random.choice((ROUTER, requester, asked[0])), 13), random.choice((0, 0.01, 0.03))
-            )
-
-    for name in asked:
-        campaign.clients[name].on_delivery = partial(answer, campaign.clients[name])
-    model.on_count.setdefault("answer_certified", []).append(strike)
-    ask = api.SendPost(format_address(campaign.names, requester), "bids?", "q", operation=question)
-    campaign.clients[requester].plan(0, ask)
-
-
 def setup(model: SystemModel, demands: Collection[Demand] = MET) -> None:
-    (outage if model.random.random() < 0.12 else _free_for_all)(model, demands)
+    stories = {free_for_all: 84, outage: 10, long_sleep: 3, far_clock: 3}
+    (story,) = model.random.choices(list(stories), list(stories.values()))
+    model.facts["story"] = story.__name__
+    story(model, demands)
     contracts = (f"contract_{event}" for event in ("in_force", "moved", "ended"))
     expect(model, "sealed_answer_revealed", "outage_after_answers", *contracts)
 
 
-def _free_for_all(model: SystemModel, demands: Collection[Demand]) -> None:
+def free_for_all(model: SystemModel, demands: Collection[Demand]) -> None:
     random = model.random
-    size = random.choice((2, 3, 4, 4, 4, 4, 5))
+    size = random.choice((2, 2, 3, 3, 4, 4, 4, 4, 4, 5))
     campaign = Campaign(model, size, demands, byzantine=size > 3 and random.random() < 0.5)
     campaign.unrest()
     if random.random() < 0.2:
@@ -166,9 +122,8 @@ def _free_for_all(model: SystemModel, demands: Collection[Demand]) -> None:
     campaign.plot.tactics = campaign.plot.tactics - {"silence"} | {"first"}  # which is when it forges posts
     for name in campaign.names:
         _Agent(campaign, name, operations)
-    _check(campaign)
     campaign.chatter(2, late=False)
-    for number in range(random.randint(1, 3)):
+    for number in range(random.choice((1, 1, 2, 3))):
         author, kind = random.choice(campaign.names), random.choice(("gather", "all_gather", "all_reduce"))
         operation: dict[str, Any] = {
             "kind": kind,
@@ -183,7 +138,7 @@ def _free_for_all(model: SystemModel, demands: Collection[Demand]) -> None:
             format_address(campaign.names, author), "how many?", f"q{number}", operation=operation
         )
         campaign.clients[author].plan(random.choice((0, 0, random.uniform(0, FAULTS_UNTIL))), send)
-    if random.random() < 0.6 and model.includes("the contract"):
+    if random.random() < 0.5 and model.includes("the contract"):
         owner = random.choice(campaign.names)
         proposal = api.ProposeContract(
             format_address(campaign.names, owner), _CONTRACT, {"speaker": [*campaign.names]}

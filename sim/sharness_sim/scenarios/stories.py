@@ -32,7 +32,7 @@ def _size(model: SystemModel, weights: dict[int, float]) -> int:
 
 
 def _posts(campaign: Campaign) -> int:
-    return 4 if len(campaign.names) == 32 else campaign.model.random.choice((5, 8, 12, 20))
+    return 4 if len(campaign.names) == 32 else campaign.model.random.choice((3, 4, 6, 9, 18))
 
 
 def _hide(campaign: Campaign, name: str, until: float, hidden: Callable[[Tapped], bool]) -> None:
@@ -71,7 +71,7 @@ def lone_commit(model: SystemModel, demands: Demands) -> None:
 
     campaign = Campaign(model, 4, demands)
     campaign.unrest(but=["links"])
-    campaign.chatter(12)
+    campaign.chatter(9)
     campaign.checkers.histories.on_record.append(committed)
     for name in ("bob", "carol", "dave"):
         _hide(campaign, name, FAULTS_UNTIL, partial(hidden, name))
@@ -83,8 +83,9 @@ def straggler(model: SystemModel, demands: Demands) -> None:
     deaf, *holders = model.random.sample(campaign.names, 4)
     campaign.unrest(only=["stalls", "clocks"])
     campaign.post(holders[0], "first", 0)
-    campaign.chatter(5, holders, late=False)
-    _hide(campaign, deaf, CALM_AT, lambda _: True)
+    for number in range(model.random.randint(1, 4)):  # by then, all know that all have the first
+        campaign.post(model.random.choice(holders), f"p{number}", model.random.choice((5, 5, 8)))
+    _hide(campaign, deaf, CALM_AT, lambda _: model.time >= 5)
     if model.random.random() < 0.6:
         model.declare(_HoldersCrash(campaign, holders))
 
@@ -161,7 +162,7 @@ def large_post(model: SystemModel, demands: Demands) -> None:
 
 
 def faults(model: SystemModel, demands: Demands = MET) -> None:
-    stories = {free_for_all: 70, lone_commit: 7, straggler: 8, lone_refusal: 8, by_turns: 7}
+    stories = {free_for_all: 70, lone_commit: 8, straggler: 8, lone_refusal: 8, by_turns: 7}
     if Demand.NARROW_LINKS in demands:
         stories[large_post] = 3
     (story,) = model.random.choices(list(stories), list(stories.values()))
