@@ -55,8 +55,9 @@ class NormsHold(Watcher):
         for post in record.posts:
             if (post.control or replay.run) and len(record.posts) > 1:
                 self.fail(f"{post.author}'s post {post.id} is under the norms, and not alone in its record")
+            proposed = self._traffic.proposed.get(post.id)  # None if the Wiretap could not read it
             try:
-                given = replay.take(post, self._traffic.proposed[post.id].time, EPOCH + self._model.time)
+                given = replay.take(post, proposed.time if proposed else EPOCH, EPOCH + self._model.time)
             except Invalid as problem:
                 self.fail(f"{post.author}'s post {post.id} is certified, but {problem}")
             contract = (run := replay.run) and {
