@@ -96,12 +96,16 @@ def contradiction_notices(contradiction: Contradiction) -> list[str]:
 
 def history_json(registry_key: bytes, members: Members, excerpts: Sequence[Excerpt]) -> Json:
     """`excerpts` are in order of height, and start with GENESIS."""
-    coverage = Coverage.of(excerpts)
+    records = [excerpt_json(excerpt) for excerpt in excerpts]
+    return {**history_outline(registry_key, members, Coverage.of(excerpts)), "records": records}
+
+
+def history_outline(registry_key: bytes, members: Members, coverage: Coverage) -> Json:
     return {
         **_heading("history", history_notices(coverage)),
         "coverage": msgspec.to_builtins(coverage),
         **_conversation(registry_key, members),
-        "records": [_excerpt(excerpt) for excerpt in excerpts],
+        "records": [],
     }
 
 
@@ -150,7 +154,7 @@ def _conversation(registry_key: bytes, members: Members) -> Json:
     }
 
 
-def _excerpt(excerpt: Excerpt) -> Json:
+def excerpt_json(excerpt: Excerpt) -> Json:
     return {
         **_record(excerpt.record, excerpt.posts),
         "author_signature": excerpt.signature.hex(),

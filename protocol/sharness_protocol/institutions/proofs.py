@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from msgspec import Raw
+
 from ..communication.members import Members
 from ..communication.records import NO_HASH, Contradiction, Kind, Record
 from ..core.encoding import Malformed
 from ..identity.cards import Card
-from . import layout, reading
+from . import layout, proof_file, reading
 from .layout import Coverage, Excerpt, Json
 from .reports import Comparison, ContradictionReport, HistoryReport, ProofError, ProvenPost, Report, compare
 
@@ -41,7 +43,7 @@ def write_contradiction(registry_key: bytes, cards: Sequence[Card], contradictio
 def verify(data: bytes | str, registry_key: bytes) -> Report:
     """What a proof establishes. Raises `ProofError` unless everything that it shows is proven."""
     with _checking("the proof cannot be read"):
-        proof = reading.load(data)
+        proof, records = proof_file.load(data)
         if proof.get("format") != layout.FORMAT:
             raise Malformed(f'it lacks "format": "{layout.FORMAT}"')
         if proof["version"] != layout.VERSION:
@@ -58,8 +60,8 @@ def verify(data: bytes | str, registry_key: bytes) -> Report:
         members = Members.from_genesis(registry_key, stand_in)
     report: Report
     if proof["kind"] == "history":
-        report = _history(proof, members, cards)
-        proven = layout.history_json(registry_key, members, report.records)
+        report = _history(records, members, cards)
+        proven = layout.history_outline(registry_key, members, report.coverage)
     else:
         report = _contradiction(proof, members, cards)
         proven = layout.contradiction_json(registry_key, members, report.contradiction)
@@ -80,15 +82,15 @@ def _checking(where: str) -> Iterator[None]:
         raise ProofError(f"{where}: a field is malformed ({ascii(str(error))[1:-1][:200]})") from None
 
 
-def _history(proof: Json, members: Members, cards: tuple[Card, ...]) -> HistoryReport:
+def _history(records: list[Raw], members: Members, cards: tuple[Card, ...]) -> HistoryReport:
     with _checking("records"):
-        records = list(proof["records"])
-        if not records or records[0]["height"] != 0:
+        if not records or proof_file.load_record(records[0])["height"] != 0:
             raise Malformed("the first is not GENESIS")
     excerpts: list[Excerpt] = []
     posts: dict[str, ProvenPost] = {}
-    for index, fields in enumerate(records):
+    for index, record in enumerate(records):
         with _checking(f"$.records[{index}]"):
+            fields = proof_file.load_record(record)
             excerpt = reading.read_excerpt(fields, members.id, cards)
         height = excerpt.record.height
         with _checking(f"the record at height {height}"):
@@ -98,6 +100,7 @@ def _history(proof: Json, members: Members, cards: tuple[Card, ...]) -> HistoryR
                 if post.id in posts:
                     raise Malformed(f"post {post.id} appears twice")
                 posts[post.id] = ProvenPost(height, post, endorsed, stored)
+        _require_same(fields, layout.excerpt_json(excerpt), f"$.records[{index}]")
         excerpts.append(excerpt)
     coverage = Coverage.of(excerpts)
     notices = tuple(layout.history_notices(coverage))

@@ -4,7 +4,7 @@ It is lenient about spelling and ignores derived fields, because the verifier co
 what `layout` writes. Types and ranges are checked by the same codecs as on the wire.
 """
 
-import json
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
@@ -29,37 +29,6 @@ from .layout import Excerpt, Json
 
 T = TypeVar("T")
 _EPOCH = datetime.fromtimestamp(0, UTC)
-
-
-def load(data: bytes | str) -> Json:
-    if len(data) > limits.PROOF_BYTES:
-        raise Malformed(f"it is larger than {limits.PROOF_BYTES // limits.MIB} MiB")
-    too_deep = Malformed(f"it is nested more than {limits.PROOF_DEPTH} deep")
-    try:
-        proof = json.loads(data, object_pairs_hook=_without_repeats)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise Malformed(f"it is not valid JSON ({error})") from None
-    if not isinstance(proof, dict):
-        raise Malformed("it is not a JSON object")
-    level: list[Any] = [proof]
-    for _ in range(limits.PROOF_DEPTH):
-        inside = (item for outer in level for item in (outer.values() if type(outer) is dict else outer))
-        level = [item for item in inside if type(item) in (dict, list)]
-    if level:
-        raise too_deep
-    return proof
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    """Readers disagree on which of two equal keys counts, so a person could be shown the unproven one."""
-    value: Json = {}
-    for key, item in pairs:
-        if key in value:
-            raise ValueError(f"the key {key[:80]!a} appears twice in one object")
-        value[key] = item
-    return value
 
 
 def _typed(fields: object, kind: type[T]) -> T:
@@ -117,7 +86,7 @@ def _certificate(kind: Kind, fields: Json) -> Certificate:
 
 
 def _post(fields: Json) -> OpenPost:
-    order = iter(fields.get("key_order", "").split())
+    order = (ranks[0] for ranks in re.finditer(r"\S+", fields.get("key_order", "")))
     content = [
         text_part(part["text"]) if part["type"] == "text" else data_part(_in_order(part["value"], order))
         for part in fields["content"]
@@ -144,7 +113,7 @@ def _in_order(value: Any, order: Iterator[str]) -> Any:
         return value
     keys = sorted(value)
     if len(keys) > 1 and (listed := next(order, "")):
-        ranks = [int(rank) for rank in listed.split(",")]
+        ranks = [int(rank) for rank in listed.split(",", len(keys))[: len(keys)]]
         if sorted(ranks) != list(range(len(keys))):
             raise Malformed("a post's data does not have the keys that its author signed")
         keys = [keys[rank] for rank in ranks]
