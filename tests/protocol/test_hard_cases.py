@@ -14,7 +14,7 @@ from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.settings import Settings
 from sharness_protocol.endpoint.store import tables
-from sharness_protocol.norms.schemas import misfit, schema_problem
+from sharness_protocol.norms.schemas import FIRST, misfit, schema_problem
 from sharness_sim.cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
 
 LARGE = "x" * limits.CONTENT_BYTES
@@ -42,11 +42,11 @@ def test_a_schema_that_is_too_deep_once_wrapped_is_refused_when_sent():
     ],
 )
 def test_a_schema_that_could_run_for_long_is_refused(schema):
-    assert schema_problem(schema)
+    assert schema_problem(schema, FIRST)
 
 
 def test_work_on_each_item_counts():
-    assert "too many steps" in misfit({"allOf": [{"items": {}}] * 100}, [0] * 8000)
+    assert "too many steps" in misfit({"allOf": [{"items": {}}] * 100}, [0] * 8000, FIRST)
 
 
 def test_a_reconnect_sends_one_window_at_a_time():

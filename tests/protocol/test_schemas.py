@@ -1,11 +1,20 @@
-"""A peer's JSON Schema: what is refused, and the exact count of work, on which all members must agree."""
+"""The first release's rules for a schema: what is refused, and the exact count of steps."""
+
+from functools import partial
 
 import pytest
 
 from sharness_protocol.core import limits
-from sharness_protocol.norms.schemas import misfit, schema_problem
+from sharness_protocol.norms import schemas
+
+schema_problem = partial(schemas.schema_problem, rules=schemas.FIRST)
 
 DRAFT = "https://json-schema.org/draft/2020-12/schema"
+
+
+def misfit(schema, value):
+    schemas._misfits.cache_clear()  # some tests change the limits
+    return schemas.misfit(schema, value, schemas.FIRST)
 
 
 @pytest.mark.parametrize(
@@ -32,8 +41,9 @@ def test_a_usable_schema(schema):
         ({"not": {"$schema": DRAFT}}, "$schema is not supported"),
         ({"$ref": "#/$defs/b", "$defs": {"a": {}}}, "$ref must name"),
         ({"$ref": "#/definitions/a", "$defs": {"a": {}}}, "$ref must name"),
-        ({"pattern": "(" * 99}, f"'{'(' * 60}' is not valid RE2"),
-        ({"unknown": {"pattern": 7}}, "not valid RE2"),
+        ({"pattern": "(" * 99}, f"'{'(' * 60}' cannot be used"),
+        ({"unknown": {"pattern": 7}}, "a pattern is a string"),
+        ({"pattern": "(?=a)"}, "not valid RE2"),
         ({"unknown": {"properties": [{"$dynamicRef": "#"}]}}, "not supported"),
     ],
 )
@@ -48,14 +58,14 @@ def test_a_pattern_is_searched_for_in_strings_only():
 
 
 def test_a_schema_cannot_choose_another_draft_or_stop_the_endpoint():
-    old = {"$schema": "http://json-schema.org/draft-04/schema#", "$ref": "#", "type": "integer"}
-    assert "too many steps" in misfit(old, 1)
+    old = {"$schema": "http://json-schema.org/draft-04/schema#", "dependencies": {"a": ["b"]}}
+    assert misfit(old, {"a": 1}) is None
     assert misfit({"multipleOf": 0}, 1) == "$: the schema cannot be applied to it"
 
 
 def test_an_error_about_a_large_value_stays_short():
-    assert len(misfit({"additionalProperties": {"type": "null"}}, {"k" * 999: "v" * 999})) == 502
-    assert len(schema_problem({"minimum": "v" * 999})) == len("$.minimum: ") + 200
+    assert len(misfit({"additionalProperties": {"type": "null"}}, {"k" * 999: "v" * 999})) < 400
+    assert len(schema_problem({"minimum": "v" * 999})) < 200
 
 
 @pytest.mark.parametrize(
@@ -84,3 +94,19 @@ def test_depth_is_bounded_and_breadth_is_not_taken_for_it():
 
     assert misfit(chain(65), 1) is None and "too many steps" in misfit(chain(66), 1)
     assert misfit({"items": {"type": "integer"}}, [1] * 200) is None
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "first"),
+    [
+        ({"multipleOf": 0.01}, 19.99, False),
+        ({"uniqueItems": True}, list(range(700)), False),
+        ({"uniqueItems": True}, [[1], [True], [1]], True),
+        ({"pattern": r"^\s$"}, "\xa0", False),
+        ({"pattern": "^.$"}, "\r", True),
+        ({"pattern": r"\B"}, "aéa", True),
+    ],
+)
+def test_the_first_rules_keep_their_faults(schema, value, first):
+    assert (misfit(schema, value) is None) == first
+    assert (schemas.misfit(schema, value) is None) != first

@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from ..communication.content import Part, as_text, json_size
+from ..communication.content import Part, as_text
 from ..core import limits
 from ..core.encoding import digest, encode
-from .schemas import Schema, misfit, schema_problem
+from .equality import earliest, spelling, spellings
+from .schemas import FIRST, TOO_COSTLY, Rules, Schema, misfit, rules_for, schema_problem
 
 OperationKind = Literal["gather", "all_gather", "all_reduce"]
 Reduce = Literal["majority", "sum", "min", "max", "intersection"]
@@ -29,13 +30,22 @@ class Question(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
     """No member sees an answer before giving its own."""
     include_self: bool = False
     """The requester is asked too."""
+    schema_rules: Rules = FIRST
+    """Set by the requester's endpoint, with `settled`."""
+
+    def settled(self, *, beside_release: bool = False, at_least: Rules = FIRST) -> "Question":
+        """The question as it is posted. `at_least` gives the rules of a contract in force."""
+        if self.schema is None:
+            return msgspec.structs.replace(self, schema_rules=FIRST)
+        rules = max(at_least, rules_for([self.schema], beside_release=beside_release))
+        return msgspec.structs.replace(self, schema_rules=rules)
 
     def problem(self) -> str | None:
         if (self.kind == "all_reduce") != (self.reduce is not None):
             return "all_reduce, and nothing else, takes reduce: majority, sum, min, max or intersection"
         if self.kind == "gather" and (self.sealed or self.include_self):
             return "sealed and include_self are for all_gather and all_reduce: a gather is already private"
-        problem = None if self.schema is None else schema_problem(self.schema)
+        problem = None if self.schema is None else schema_problem(self.schema, self.schema_rules)
         return problem and f"the schema cannot be used: {problem}"
 
     def misfit(self, content: list[Part]) -> str | None:
@@ -43,13 +53,17 @@ class Question(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
         if len(content) != 1 or content[0]["type"] != "data":
             return 'an answer is exactly one part, {"type": "data", "value": …}'
         value = content[0]["value"]
-        if json_size(value) > limits.ANSWER_BYTES:
+        if len(msgspec.json.encode(value)) > limits.ANSWER_BYTES:
             return f"an answer is at most {limits.ANSWER_BYTES} bytes"
         if self.reduce in ("sum", "min", "max") and type(value) not in (int, float):
             return f"$: {self.reduce} takes a number"
         if self.reduce == "intersection" and not isinstance(value, list):
             return "$: intersection takes a list"
-        return None if self.schema is None else misfit(self.schema, value)
+        return None if self.schema is None else misfit(self.schema, value, self.schema_rules)
+
+    def is_undecided(self, content: list[Part]) -> bool:
+        """Whether checking was given up here, though the first release would go on and might accept it."""
+        return self.schema_rules == FIRST and self.misfit(content) == TOO_COSTLY
 
     def outcome(self, content: list[Part], declined: bool = False) -> Outcome:
         if declined:
@@ -106,32 +120,17 @@ def commitment(operation: str, author: str, nonce: str, content: list[Part]) -> 
     return digest("commitment", encode((operation, author, nonce, content))).hex()
 
 
-def _canonical(value: object) -> bytes:
-    """Equal for equal JSON values, whatever their key order or the spelling of their numbers."""
-
-    def plain(item: object) -> object:
-        if isinstance(item, dict):
-            return {key: plain(inner) for key, inner in item.items()}
-        if isinstance(item, list):
-            return [plain(inner) for inner in item]
-        return int(item) if isinstance(item, float) and item.is_integer() else item
-
-    return msgspec.json.encode(plain(value), order="sorted")
-
-
 def _reduce(how: Reduce, values: list[Any]) -> object:
     """`values` are in the order of their authors' names, which settles whatever is left to settle."""
     if how == "majority":
-        spellings = [_canonical(value) for value in values]
-        votes = Counter(spellings)
-        return values[spellings.index(min(votes, key=lambda spelling: (-votes[spelling], spelling)))]
+        spelled = [spelling(value) for value in values]
+        votes = Counter(spelled)
+        most = max(votes.values())
+        return values[spelled.index(earliest(one for one in votes if votes[one] == most))]
     if how == "intersection":
-        common = set.intersection(*({_canonical(item) for item in value} for value in values))
-        return [
-            item
-            for spelling, item in {_canonical(item): item for item in values[0]}.items()
-            if spelling in common
-        ]
+        items = dict(zip(spellings(values[0]), values[0], strict=True))
+        common = set(items).intersection(*map(spellings, values[1:]))
+        return [item for spelled_item, item in items.items() if spelled_item in common]
     if how == "sum":
         if all(type(value) is int for value in values) and -(2**63) <= sum(values) < 2**64:
             return sum(values)

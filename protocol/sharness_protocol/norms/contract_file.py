@@ -38,7 +38,7 @@ def _contract(table: dict[str, Any]) -> Contract:
         raise Fault(("version",), f"this sharness reads version 1, not {table['version']!a:.20}")
     contract: Contract = msgspec.convert(_clause(table | {"version": 1}, Contract, ()), Contract)
     _check_names(contract)
-    if problem := contract.problem():
+    if problem := contract.settled().problem():
         place = re.match(r"(start|states\.[\w-]+): (.*)", problem, re.DOTALL)
         raise Fault(tuple(place[1].split(".")), place[2]) if place else Fault((), problem)
     return contract
@@ -62,7 +62,7 @@ def _table(value: object, place: Place) -> dict[str, Any]:
 
 def _clause(value: object, kind: type[Clause], place: Place) -> dict[str, Any]:
     """Each field is checked by itself, since msgspec's errors leave out the names of states."""
-    fields = {field.name: field for field in msgspec.structs.fields(kind)}
+    fields = {field.name: field for field in msgspec.structs.fields(kind) if field.name != "schema_rules"}
     tidy = {}
     for key, item in _table(value, place).items():
         if key not in fields:

@@ -10,7 +10,7 @@ from ..core import limits
 from ..core.encoding import digest
 from ..core.failures import Failure
 from .collectives import Question, Reduce
-from .schemas import Schema, misfit, schema_problem
+from .schemas import FIRST, TOO_COSTLY, Rules, Schema, first_problem, misfits, rules_for
 
 Word = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_-]{0,39}\Z")]
 """Names reach agents in the endpoint's own notices, so they cannot hold a sentence."""
@@ -49,17 +49,19 @@ class Move(Clause, frozen=True):
     """The role's agents make this move one after another, in the order of the cast."""
     ask: Asking | None = None
 
-    def misfit(self, content: list[Part], question: Question | None) -> str | None:
+    def misfit(self, content: list[Part], question: Question | None, rules: Rules = FIRST) -> str | None:
+        """Why a post does not have this move's form. Its data is checked by `Run.match`."""
         if (self.ask is None) != (question is None) or (
             self.ask and question and not self.ask.fits(question)
         ):
             return (
                 "it does not start the operation that the move asks for" if self.ask else "it is an operation"
             )
-        if self.schema is None:
-            return None
-        data = [part["value"] for part in content if part["type"] == "data"]
-        return misfit(self.schema, data[0]) if len(data) == 1 else "it needs exactly one data part"
+        if self.ask and self.ask.schema and question and question.schema_rules < rules:
+            return "its schema is not judged by the contract's rules"
+        if self.schema is not None and sum(part["type"] == "data" for part in content) != 1:
+            return "it needs exactly one data part"
+        return None
 
 
 class State(Clause, frozen=True):
@@ -78,9 +80,26 @@ class Contract(Clause, frozen=True):
     states: Annotated[dict[Word, State], Meta(min_length=1, max_length=limits.CONTRACT_STATES)]
     notice_seconds: Seconds = 300
     """A motion to end the contract carries by itself if nobody then moves for this long."""
+    schema_rules: Rules = FIRST
+    """Set by the proposer's endpoint, with `settled`. No part of the terms, or of their hash."""
 
     def hash(self) -> str:
-        return digest("contract", msgspec.json.encode(self, order="sorted")).hex()
+        terms = msgspec.structs.replace(self, schema_rules=FIRST)
+        return digest("contract", msgspec.json.encode(terms, order="sorted")).hex()
+
+    def settled(self, *, beside_release: bool = False) -> "Contract":
+        """The contract as it is proposed."""
+        rules = rules_for([schema for _, schema in self._schemas()], beside_release=beside_release)
+        return msgspec.structs.replace(self, schema_rules=rules)
+
+    def _schemas(self) -> list[tuple[str, Schema]]:
+        return [
+            (f"states.{name}: move {move.name}", schema)
+            for name, state in self.states.items()
+            for move in state.moves
+            for schema in (move.schema, move.ask.schema if move.ask else None)
+            if schema is not None
+        ]
 
     def problem(self) -> str | None:
         """Why this cannot run at all. Whether it runs well is for `sharness contract check` to say."""
@@ -94,7 +113,9 @@ class Contract(Clause, frozen=True):
         for name, state in self.states.items():
             if problem := self._state_problem(state):
                 return f"states.{name}: {problem}"
-        return None
+        schemas = self._schemas()
+        found = first_problem([schema for _, schema in schemas], self.schema_rules)
+        return found and f"{schemas[found[0]][0]}: {found[1]}"
 
     def _state_problem(self, state: State) -> str | None:
         if (state.timeout_seconds is None) != (state.on_timeout is None):
@@ -107,13 +128,11 @@ class Contract(Clause, frozen=True):
         for move in state.moves:
             if move.role not in self.roles:
                 return f"move {move.name}: there is no role {move.role}"
-            problem = None if move.schema is None else schema_problem(move.schema)
             if ask := move.ask:
-                problem = problem or Question(ask.kind, ask.max_seconds, ask.schema, ask.reduce).problem()
                 if ask.min_seconds > ask.max_seconds:
-                    problem = "min_seconds is above max_seconds"
-            if problem:
-                return f"move {move.name}: {problem}"
+                    return f"move {move.name}: min_seconds is above max_seconds"
+                if problem := Question(ask.kind, ask.max_seconds, None, ask.reduce).problem():
+                    return f"move {move.name}: {problem}"
         return None
 
     def cast_problem(self, cast: Cast, members: tuple[str, ...]) -> str | None:
@@ -157,12 +176,21 @@ class Run(Struct):
 
     def match(self, author: str, content: list[Part], question: Question | None) -> Move | str:
         """The move that a post makes, or why it makes none."""
+        rules = self.contract.schema_rules
+        moves = [move for move in (() if self.awaited else self.current.moves) if author in self.movers(move)]
+        forms = [(move, move.misfit(content, question, rules)) for move in moves]
+        schemas = [move.schema for move, problem in forms if move.schema is not None and not problem]
+        data = [part["value"] for part in content if part["type"] == "data"]
+        faults = iter(misfits(schemas, data[0], rules) if schemas else ())
         problems = []
-        for move in () if self.awaited else self.current.moves:
-            if author in self.movers(move):
-                if (problem := move.misfit(content, question)) is None:
-                    return move
-                problems.append(f"not {move.name}, since {problem}")
+        for move, problem in forms:
+            if not problem and move.schema is not None:
+                problem = next(faults, None)
+            if not problem:
+                return move
+            problems.append(f"not {move.name}, since {problem}")
+            if problem == TOO_COSTLY:  # it might fit, so no later move may be taken in its place
+                break
         return "; ".join(problems) or f"it is not agent:{author}'s turn"
 
     def make(self, move: Move, post_id: str, now: float) -> None:
