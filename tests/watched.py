@@ -63,7 +63,7 @@ class Watched(Script):
                 self.screens[name].append(effect)
             case n.Deliver():
                 self.wakings[name] += 1
-            case n.Scan() | n.Write():
+            case n.Read() | n.Scan() | n.Write():
                 self.stored[name].append(effect)
         super()._perform(name, effect)
 

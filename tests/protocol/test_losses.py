@@ -239,6 +239,25 @@ def test_an_author_proposes_the_record_that_it_signed_again_after_a_restart():
     assert {again.proposal for again, _ in liars.heard(Bundle)} - {None} == {bundle.proposal}
 
 
+def test_posts_that_are_given_up_together_all_name_their_refuser():
+    script = talking(4)
+    script.set_policy("bob", "sign.deny = 'alice'")
+    script.crash("dave")
+    results = script.ask("alice", *[api.SendPost(script.to["alice"], "hello")] * 3)
+    script.wait(25)
+    assert {result.message for result in results} == {"agent:bob refused to sign it"}
+
+
+def test_a_height_is_ended_after_so_many_posts_were_given_up():
+    script = talking(4)
+    script.set_policy("bob", "sign.deny_text = 'veto'")
+    script.crash("dave")
+    texts = ["veto"] * limits.ABANDONED_POSTS + ["fine"]
+    results = script.ask("alice", *(api.SendPost(script.to["alice"], text, timeout=300) for text in texts))
+    script.wait(200)
+    assert reason(results[-1]) == "sent" and script.records("carol") == 3  # with the withdrawal
+
+
 def test_giving_up_a_post_leaves_nothing_behind_for_the_next_height():
     script = talking(4)
     script.set_policy("bob", "sign.deny_text = 'veto'")
@@ -247,3 +266,41 @@ def test_giving_up_a_post_leaves_nothing_behind_for_the_next_height():
         result = script.send("alice", script.to["alice"], "veto")
         script.wait(20)
         assert (reason(result[0]), script.records("carol")) == ("refused", records)
+
+
+def proposals(liars):
+    return [bundle.proposal for bundle, _ in liars.heard(Bundle) if bundle.proposal]
+
+
+def test_a_proposal_that_came_too_late_still_earns_its_author_the_next_turn():
+    liars = Liars()
+    late = liars.proposal(liars.record("dave", liars.post("dave")))
+    liars.commit("carol", liars.post("carol"))
+    liars.say("dave", late)
+    assert liars.answer("bob", liars.post("bob")) is None
+    assert liars.answer("dave", liars.post("dave")) == "ACTION"
+
+
+def test_an_author_that_is_not_first_in_line_holds_its_proposal_until_the_grace_is_over():
+    liars = Liars()
+    liars.answer("carol", first := liars.post("carol"))
+    liars.answer("dave", liars.post("dave"))
+    liars.ask(api.SendPost(liars.address, "mine"))
+    liars.say("alice", Bundle(1, proposals(liars)[0], ()))
+    liars.say("carol", bundle := liars.proposal(liars.record("carol", first)))
+    liars.endorse(bundle.proposal)
+    assert (liars.head[0], proposals(liars)) == (2, [])
+    liars.wait(limits.GRACE + 2 * limits.DELAY_PER_MEMBER + 0.01)
+    assert len(proposals(liars)) == 1
+
+
+def test_a_post_that_has_failed_is_never_proposed_again():
+    liars = Liars()
+    liars.ask(api.SendPost(liars.address, "refused"))
+    [signed] = (proposal.signed for proposal in proposals(liars))
+    liars.ask(api.SendPost(liars.address, "next"))
+    for name in "bob", "carol":
+        liars.vote(name, Kind.REFUSE, 0, signed.record.hash(), signed.posts[0], "policy")
+    for _ in range(10):
+        liars.wait(5)
+    assert signed not in [proposal.signed for proposal in proposals(liars)]

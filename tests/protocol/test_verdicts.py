@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from liars import Liars
+from rooms import contract
 from sharness_protocol.communication.messages import Bundle
 from sharness_protocol.communication.records import (
     NO_HASH,
@@ -17,6 +18,8 @@ from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
+from sharness_protocol.norms.contracts import to_json
+from sharness_protocol.norms.controls import Decide, Propose
 from sharness_sim.cluster import keys_of
 from watched import leftovers, outside
 
@@ -223,3 +226,16 @@ def test_genesis_and_no_other_record_brings_a_key():
     assert answered(liars, genesis)
     liars = Liars()
     assert not answered(liars, liars.proposal(liars.record("bob", liars.post("bob"))), key=ONE)
+
+
+def test_under_a_contract_every_post_must_come_alone(liars):
+    liars.set_policy("contracts.accept_from = 'bob'")
+    free = contract(open={"moves": [{"name": "say", "role": "chair", "to": "open"}]})
+    proposal = liars.post("bob", None, control=to_json(Propose(free, {"chair": ["bob"], "floor": ["bob"]})))
+    liars.say("bob", bundle := liars.proposal(liars.record("bob", proposal)))
+    liars.endorse(bundle.proposal)
+    liars.cooperate()
+    for name in "carol", "dave":
+        liars.commit(name, liars.post(name, None, control=to_json(Decide(open_post(proposal).id, "accept"))))
+    assert liars.answer("bob", liars.post("bob"), liars.post("bob")) is None
+    assert liars.answer("bob", liars.post("bob")) == "ACTION"
