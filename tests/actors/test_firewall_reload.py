@@ -1,5 +1,6 @@
 """The policy file and the owner's check, as they are saved, broken and mended."""
 
+import json
 import os
 import sys
 
@@ -224,3 +225,24 @@ async def test_a_post_awaiting_the_check_is_checked_again_after_a_restart(tmp_pa
     write_files(tmp_path, "bob", check="def check(post): return False")
     async with owners(tmp_path, "bob", "eve") as (bob, eve):
         assert await bob.sorted_out(1) == ([], {"slow": "check: denied"})
+
+
+async def test_deny_secrets_knows_the_endpoints_own_even_after_one_is_replaced(tmp_path):
+    async with owners(tmp_path, "bob", "eve", bob="disclose.deny_secrets = true") as (bob, _):
+        folder = bob.policy.parent
+        secrets = [(folder / name).read_text() for name in ("private.key", "runtime.token", "owner.token")]
+        secrets.append(json.loads((folder / "settings.json").read_text())["credential"])
+        for secret in secrets:
+            for content in f"it is {secret.upper()}.", [{"type": "data", "value": {"a": [secret]}}]:
+                assert "own key or token" in (await bob.failure("agent:eve", content)).message
+        fresh = os.urandom(32).hex()
+        await bob.send("agent:eve", fresh)
+        (folder / "owner.token").write_text(fresh)
+
+        async def blocked():
+            try:
+                await bob.send("agent:eve", fresh)
+            except sharness.SendError as error:
+                return error.reason == "blocked"
+
+        await eventually(blocked)

@@ -131,8 +131,8 @@ def test_a_close_that_a_member_keeps_refusing_is_tried_ever_more_slowly_until_it
     script.ask(
         "alice", api.SendPost("agent:bob", "?", operation={"kind": "all_gather", "deadline_seconds": 5})
     )
-    script.set_policy("bob", "sign.deny_text = 'close'")
-    script.set_policy("alice", "sign.deny_text = 'close'")
+    script.set_policy("bob", "sign.deny = 'alice'")
+    script.set_policy("alice", "sign.deny = 'bob'")
     script.wait(5 + 1 + 2 + 4 + 8 + 16 + 30 + 30 + 15)
     assert script.notes["alice"]["post_refused"] == 8
     script.set_policy("bob", "")

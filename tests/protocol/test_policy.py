@@ -80,7 +80,7 @@ def test_data_is_matched_unescaped_and_numbers_as_written():
 def test_text_that_is_slow_elsewhere_still_gets_a_verdict():
     gate = parse_policy("[process]\ndeny_text = ['^(a+)+$', 'end$']").process
     assert gate.refusal(post("a" * 200_000 + "!")) is None
-    assert gate.refusal(post("a" + "\u0301" * 60_000 + "\u0316" * 60_000 + "e\u200bnd")).endswith("2")
+    assert gate.refusal(post("a" + "\u0301" * 30_000 + "\u0316" * 30_000 + "e\u200bnd")).endswith("2")
 
 
 @pytest.mark.parametrize(

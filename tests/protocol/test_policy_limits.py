@@ -8,8 +8,9 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.firewall.credentials import issue, parse_agent, read_credentials
 from sharness_protocol.firewall.loops import Exchange
-from sharness_protocol.firewall.normalization import texts_of
+from sharness_protocol.firewall.normalization import Texts
 from sharness_protocol.firewall.policy import LoopBreaker, PolicyError, Subject, parse_policy
+from sharness_protocol.firewall.work import Work
 
 
 def patterns(*sources):
@@ -141,17 +142,19 @@ def test_a_credential_has_a_short_printable_claim_and_one_holder():
     ("text", "others"),
     [
         ("plain\ttext", []),
+        (r"a\nb\u200b\u00e9\ud83d\ude00\ud83d", ["a\nbé😀\\ud83d"]),
         ("a\u200b\tb\n", ["a\tb\n"]),
         ("\ufb01n\u0435", ["fin\u0435", "fine"]),
         ("a\U000e0020\U000e007e\U000e001f\U000e007f\U000e0100", ["a", "a ~"]),
     ],
 )
 def test_the_readings_of_a_text(text, others):
-    assert texts_of([text_part(text)]) == {reading.encode() for reading in (text, *others)}
+    assert set(Texts([text_part(text)], Work()).all) == {text, *others}
 
 
 def test_data_is_read_as_its_keys_strings_and_numbers():
-    assert texts_of([data_part({"k": [True, None, 1.5, "v"]})]) == {b"k", b"1.5", b"v"}
+    texts = Texts([data_part({"k": [True, None, 1.5, "v"], "n": 2})], Work())
+    assert set(texts.all) == {"k", "1.5", "v", "n", "2", '"n": 2'}
 
 
 def trips(breaker, *times):

@@ -11,7 +11,7 @@ from sharness_protocol.firewall.policy import Check, Gate, Subject
 from sharness_protocol.identity.addresses import parse_address
 
 from .check import OwnerCheck, read_program, rule_of
-from .owner_files import read_policy
+from .owner_files import own_secrets, read_policy, with_own_secrets
 
 _ACTIONS = {"sign": "refused", "process": "held", "rely": "held", "disclose": "blocked"}
 
@@ -29,7 +29,7 @@ class Sample(Struct, frozen=True):
 
 def try_policy(path: Path, sample: Sample) -> dict[str, dict[str, str | None]]:
     """Each gate's `action`, and the `rule` that fired. Raises `ClusterError` or `Failure`."""
-    policy, _ = read_policy(path)
+    policy = with_own_secrets(read_policy(path)[0], own_secrets(path.parent))
     content, claims = parse_content(sample.text), set(map(parse_claim, sample.claims))
     members = parse_address(sample.address or f"agent:{sample.peer}", sample.me)
     inbound = Subject(sample.peer, sample.principal, tuple(sorted({*members, sample.peer})), content)

@@ -17,7 +17,7 @@ from sharness_protocol.firewall.policy import Policy
 
 from ..errors import ClusterError
 from .check import Outcome, OwnerCheck, check_path, read_program
-from .owner_files import Stamp, StillSaving, read_policy, stamp
+from .owner_files import Stamp, StillSaving, own_secrets, read_policy, stamp, with_own_secrets
 from .worker import Program
 
 
@@ -31,6 +31,7 @@ class LivePolicy:
         self._check: OwnerCheck | None = None
         self._seen: dict[Path, Stamp] = {path: None}  # the policy, and the check that it names
         self._error: str | None = None
+        self._secrets: set[str] = set()
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Reports once `policy` is the file's. Raises `ClusterError` if the file is broken at that time."""
@@ -43,6 +44,9 @@ class LivePolicy:
                 await trio.sleep(limits.POLICY_POLL)
                 if unfinished or self._changed():
                     unfinished = await self._reload()
+                if self.policy.disclose.deny_secrets and own_secrets(self._path.parent) != self._secrets:
+                    self._enforce(self.policy)
+                    self.on_change(PolicyChanged(policy=self.policy, error=self._error))
 
     async def screen(self, screening: Screening) -> Outcome:
         if self._check is None or self.policy.check is None:
@@ -77,7 +81,12 @@ class LivePolicy:
             if running:  # the calls that it has taken may finish
                 running.lifetime.relative_deadline = limits.CHECK_DEADLINE_MAX
             self._check = check
-        self.policy, self.sha256 = policy, sha256
+        self._enforce(policy)
+        self.sha256 = sha256
+
+    def _enforce(self, policy: Policy) -> None:
+        self._secrets = own_secrets(self._path.parent)
+        self.policy = with_own_secrets(policy, self._secrets)
 
     async def _read_at_rest(self) -> tuple[Policy, str, Program | None]:
         while True:

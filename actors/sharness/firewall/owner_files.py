@@ -3,16 +3,22 @@
 import fcntl
 import hashlib
 import io
+import json
 import os
 import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from sharness_protocol.core import limits
 from sharness_protocol.firewall.policy import Policy, PolicyError, parse_policy
+from sharness_protocol.firewall.secrets import exactly
 
 from ..errors import ClusterError
+from ..state import files
+from ..state.folders import ActorFolder
 
 Stamp = tuple[int, ...] | None
 
@@ -67,3 +73,20 @@ def read_policy(path: Path) -> tuple[Policy, str]:
         raise ClusterError(f"{path}, line {line}: this is not UTF-8: save the file as UTF-8") from None
     except PolicyError as error:
         raise ClusterError(f"{path}{', ' if error.line else ': '}{error}") from None
+
+
+def own_secrets(path: Path) -> set[str]:
+    """The key, tokens and credential in an endpoint's folder. What cannot be read is not in use."""
+    folder, found = ActorFolder(path), set()
+    for file in folder.key, folder.token("runtime"), folder.token("owner"):
+        with suppress(ClusterError):
+            found.add(files.read_text(file))
+    with suppress(ClusterError, ValueError, KeyError, TypeError):
+        found.add(str(json.loads(files.read_text(folder.settings))["credential"]))
+    return found
+
+
+def with_own_secrets(policy: Policy, secrets: set[str]) -> Policy:
+    if not policy.disclose.deny_secrets:
+        return policy
+    return replace(policy, disclose=replace(policy.disclose, own_secrets=exactly(secrets)))

@@ -69,7 +69,7 @@ class Endpoint:
             case Committed(post):
                 self._gates.learn(post.post)
                 if post.post.author == seat.me and post.post.is_the_agents:
-                    loaded.pipeline.spoke()
+                    loaded.pipeline.spoke(post.post.content)
                 for delivery in notices.of_post(seat, output):
                     loaded.pipeline.offer(*delivery)
             case PostCertified(_, receipt) if receipt:

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from ..communication.content import data_part, timestamp
+from ..communication.content import Part, data_part, timestamp
 from ..communication.members import Members
 from ..communication.records import Post
 from ..core import limits
@@ -14,7 +14,10 @@ from ..core.io import Io
 from ..core.node import PolicyChanged, Reply, Rows, Screen, Verdict
 from ..core.rates import Bucket
 from ..firewall.credentials import read_credentials
+from ..firewall.pace import Pace
 from ..firewall.policy import Gate, Policy, Subject
+from ..firewall.words import words_of
+from ..firewall.work import Work
 from .api import Decision
 from .store import tables as t
 
@@ -32,13 +35,14 @@ class Screening(Struct, frozen=True):
 def subject_of(post: Post, members: Members) -> Subject:
     """A post as the gates see it. What a control says reaches the agent too, so it is included."""
     content = post.content if post.control is None else [*post.content, data_part(post.control)]
-    return Subject(post.author, members.cards[post.author].principal, members.names, content)
+    return Subject(post.author, members.cards[post.author].principal, members.names, content, words_of(post))
 
 
 class Gatekeeper:
     def __init__(self, io: Io, policy: Policy) -> None:
         self._io = io
         self.policy = policy
+        self.pace = Pace(io)
         self.error: str | None = None
         self._asked: dict[int, tuple[Screened, bool]] = {}  # with whether to allow by default
         self._rates: dict[tuple[Gate, str], Bucket] = {}
@@ -68,9 +72,16 @@ class Gatekeeper:
                 del self._rates[next(iter(self._rates))]
             if not bucket.take(1, now):
                 return f"{gate}.posts_per_minute: more than {rate} from agent:{subject.sender}"
-        rule = rules.refusal(subject)
+        rule = rules.refusal(subject, work := Work())
+        self.pace.count(work)
         if rule is None and gate == "process":
             rule = self.policy.rely.refusal(subject.sender, self._holds)
+        return rule
+
+    def text_refusal(self, words: list[Part]) -> str | None:
+        """The pattern, if any, that keeps these words of a peer's from the agent."""
+        rule = self.policy.process.text_refusal("process", words, work := Work())
+        self.pace.count(work)
         return rule
 
     def screens(self, gate: Gate) -> bool:

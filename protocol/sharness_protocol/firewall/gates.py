@@ -9,14 +9,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ..communication.content import Part, data_part
+from ..communication.content import Part
 from ..communication.records import Post
 from ..core import limits
-from ..core.limits import LOOP_LIMITS, LOOP_NONSTOP, LOOP_PAUSE
+from ..core.limits import LOOP_LIMITS, LOOP_NONSTOP, LOOP_PAUSE, LOOP_REPEATS, LOOP_TURNS
 from .credentials import fold
-from .normalization import texts_of
+from .normalization import Texts
 from .patterns import Patterns
 from .secrets import find_secret
+from .words import words_of
+from .work import TooCostly, Work
 
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
@@ -32,11 +34,21 @@ class Subject(Struct, frozen=True):
     principal: str
     members: tuple[str, ...]
     content: list[Part]
+    words: list[Part] | None = None
+    """What patterns are matched against, if that is not just the content."""
+
+    @property
+    def said(self) -> list[Part]:
+        return self.content if self.words is None else self.words
 
 
-def _matched(rule: str, patterns: Patterns, texts: set[bytes]) -> str | None:
-    index = patterns.first_match(texts)
+def _matched(rule: str, patterns: Patterns, texts: Texts) -> str | None:
+    index = next(patterns.matching(texts), None)
     return None if index is None else f"{rule}.deny_text: pattern {index + 1}"
+
+
+def _too_costly(rule: str) -> str:
+    return f"{rule}: the post is too costly to check, and smaller ones may pass"
 
 
 class _Inbound(Struct, frozen=True):
@@ -50,7 +62,7 @@ class _Inbound(Struct, frozen=True):
     posts_per_minute: Positive | None = None
     """Per sender. Counting takes state, so the endpoint enforces it."""
 
-    def _refusal(self, gate: Gate, subject: Subject) -> str | None:
+    def _refusal(self, gate: Gate, subject: Subject, work: Work | None) -> str | None:
         sender = subject.sender
         if sender in self.deny:
             return f"{gate}.deny: agent:{sender}"
@@ -61,7 +73,15 @@ class _Inbound(Struct, frozen=True):
             if not listed:
                 rule = "allow_principals" if self.allow is None else "allow"
                 return f"{gate}.{rule}: agent:{sender} is not listed"
-        return _matched(gate, self.deny_text, texts_of(subject.content)) if self.deny_text else None
+        return self.text_refusal(gate, subject.said, work or Work())
+
+    def text_refusal(self, gate: Gate, words: list[Part], work: Work) -> str | None:
+        if not (self.deny_text and words):
+            return None
+        try:
+            return _matched(gate, self.deny_text, Texts(words, work))
+        except TooCostly:
+            return _too_costly(f"{gate}.deny_text")
 
 
 class Sign(_Inbound, frozen=True):
@@ -69,17 +89,17 @@ class Sign(_Inbound, frozen=True):
 
     max_group_size: Annotated[int, Meta(ge=2, le=limits.MEMBERS)] = limits.MEMBERS
 
-    def refusal(self, subject: Subject) -> str | None:
+    def refusal(self, subject: Subject, work: Work | None = None) -> str | None:
         if len(subject.members) > self.max_group_size:
             return f"sign.max_group_size: {len(subject.members)} members"
-        return self._refusal("sign", subject)
+        return self._refusal("sign", subject, work)
 
 
 class Process(_Inbound, frozen=True):
     """Which certified posts reach the agent."""
 
-    def refusal(self, subject: Subject) -> str | None:
-        return self._refusal("process", subject)
+    def refusal(self, subject: Subject, work: Work | None = None) -> str | None:
+        return self._refusal("process", subject, work)
 
 
 class RecipientRule(Struct, frozen=True):
@@ -101,20 +121,29 @@ class Disclose(Struct, frozen=True):
     deny_text: Patterns = _NO_PATTERNS
     deny_secrets: bool = False
     rules: Annotated[tuple[RecipientRule, ...], Meta(max_length=limits.POLICY_PATTERNS)] = ()
+    own_secrets: Patterns = _NO_PATTERNS
+    """The endpoint's key and tokens, for `deny_secrets`. Its host fills this in, and no file can."""
 
     def refusal(self, subject: Subject) -> str | None:
         if not (self.deny_text or self.deny_secrets or self.rules):
             return None
-        return self._refusal(subject.content, [name for name in subject.members if name != subject.sender])
+        return self._refusal(subject.said, [name for name in subject.members if name != subject.sender])
 
     def proof_refusal(self, post: Post, recipient: str | None = None) -> str | None:
         """Whether anyone's post may be shown in a proof. Every rule applies to an unknown recipient."""
         if not (self.deny_text or self.deny_secrets or self.rules):
             return None
-        return self._refusal([*post.content, data_part(post.control)], [recipient])
+        return self._refusal(words_of(post) or post.content, [recipient])
 
     def _refusal(self, content: list[Part], recipients: Sequence[str | None]) -> str | None:
-        texts = texts_of(content)
+        try:
+            return self._first_rule(Texts(content, Work()), recipients)
+        except TooCostly:
+            return _too_costly("disclose")
+
+    def _first_rule(self, texts: Texts, recipients: Sequence[str | None]) -> str | None:
+        if self.deny_secrets and next(self.own_secrets.matching(texts), None) is not None:
+            return "disclose.deny_secrets: this endpoint's own key or token"
         if self.deny_secrets and (kind := find_secret(texts)):
             return f"disclose.deny_secrets: {kind}"
         for number, rule in enumerate(self.rules, 1):
@@ -151,7 +180,7 @@ class LoopBreaker(Struct, frozen=True):
     """When an exchange has run away. A turn is a peer's post that follows one of the local agent's.
 
     Counts alone cannot stop a slow loop: at a turn a minute it makes 1,440 a day, which real work may
-    do in a burst. What real work rarely does is go on for hours without a pause.
+    do in a burst. What real work rarely does is go on without a break, or say nothing new.
     """
 
     enabled: bool = True
@@ -160,7 +189,11 @@ class LoopBreaker(Struct, frozen=True):
     nonstop_seconds: Seconds = LOOP_NONSTOP
     """…or when turns have kept coming for this long…"""
     pause_seconds: Seconds = LOOP_PAUSE
-    """…with no gap longer than this."""
+    """…with no gap longer than this…"""
+    max_turns: Positive = LOOP_TURNS
+    """…or after this many turns of chat without a break, at any pace…"""
+    max_repeats: Positive = LOOP_REPEATS
+    """…or this many in which neither side says anything new."""
 
 
 class Check(Struct, frozen=True, kw_only=True):

@@ -1,69 +1,39 @@
-"""An owner's patterns, on RE2, which runs in time linear in the text.
+"""An owner's patterns, matched within an allowance of work.
 
-An RE2 Set tries many patterns in one pass, on a DFA whose states it builds as it meets them. A wide
-pattern such as `a.{100}b` has too many to keep, so a hostile text makes the Set build one for every
-byte, and it has no other engine to turn to. RE2's NFA does that work in a quarter of the time. So each
-wide pattern is run alone, on the NFA, over any text that is long enough for its width to matter.
+RE2 decides every match. At worst it runs each instruction of a pattern on each byte, and that is what
+it is paid. Short texts can afford it. Longer ones go through the sieve, and RE2 sees only what is left.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import re2
 
 from ..core import limits
+from .normalization import Texts
+from .syntax import Character, Group, parse, walk
 
-_NARROW = 8  # the greatest width that is left to a Set
-_SHORT_BYTES = 32  # and the longest text: data may hold so many of these that a call for each would cost more
-
-_TOKEN = re.compile(
-    r"""(?P<nothing> \(\?[a-zA-Z-]*\) | [|*+?^$] | \\[AbBz] )
-      | (?P<open> \( (?:\?[a-zA-Z-]*: | \?P?<\w+>)? ) | (?P<close> \) )
-      | \{ (?:[0-9]+,)? (?P<count>[0-9]+) ,? \}
-      | (?P<wildcard> \. | \\[CdDsSwW] | \\[pP](?:\{[^}]*\}|.) | \[\^?\]?(?:\[:\^?\w+:\]|\\.|[^]])*\] )
-      | \\Q(?P<quoted>.*?)(?:\\E|\Z) | \\x\{\w+\} | \\x.. | \\. | .""",
-    re.VERBOSE | re.DOTALL,
-)
+_NARROW = 8  # a pattern with a greater width is a wide one
+_DEEPEST = 64  # the sieve recurses, so it leaves patterns that are nested deeper to RE2
+_NEARBY = 256  # most matches are shorter than this many characters
+_CALL, _INSTRUCTION = 8000, 20  # RE2's prices
+_BEYOND_ASCII = re.compile(r"\\[pPDSW]|:\.|\[(?:\^|.*(?:\\x|[^ -~]))")  # classes that cost more to ask about
+_WITHOUT_SIEVE = 2_000_000  # the most that is spent on giving RE2 everything
 
 
-def _options(memory: int = 8 * limits.MIB) -> Any:
-    options = re2.Options()
-    options.log_errors, options.never_capture, options.max_mem = False, True, memory
-    return options
+def options(memory: int = 8 * limits.MIB, *, capture: bool = False) -> Any:
+    chosen = re2.Options()
+    chosen.log_errors, chosen.never_capture, chosen.max_mem = False, not capture, memory
+    return chosen
 
 
-def _without_dfa(pattern: str) -> Any:
-    """RE2 has no switch for this, but uses its NFA when the program leaves no memory for a DFA."""
-    for power in range(13, 23):
-        with suppress(re2.error):
-            return re2.compile(pattern.encode(), _options(2**power))
-    return re2.compile(pattern.encode(), _options())
-
-
-def _width(pattern: str) -> int:
-    """How many places a valid pattern has, beyond its literal text, once its counts are written out.
-
-    Time is linear in the text, but a match may be under way at each such place at once. RE2's own program
-    size is no measure of that: one Unicode class outweighs a thousand places, and costs only one.
-    """
-    groups: list[list[int]] = [[]]  # for each open group, the size of each of its items
-    literals = 0
-    for token in _TOKEN.finditer(pattern):
-        if token["open"]:
-            groups.append([])
-        elif token["close"]:
-            size = sum(groups.pop())
-            groups[-1].append(size)
-        elif token["count"] and groups[-1]:
-            groups[-1][-1] *= max(1, int(token["count"]))
-        elif not token["nothing"]:
-            length = len(token["quoted"] or "") if token[0].startswith(r"\Q") else 1
-            groups[-1] += [1] * length
-            literals += 0 if token["wildcard"] else length
-    return sum(groups[0]) - literals
+def _width(pattern: Group) -> int:
+    """How many places a pattern has, beyond its literal text, once its counts are written out."""
+    places = ((node, copies) for node, _, copies in walk(pattern) if isinstance(node, Character))
+    return sum(copies - (not node.wildcard) for node, copies in places)
 
 
 def check_pattern(pattern: str) -> str:
@@ -74,11 +44,11 @@ def check_pattern(pattern: str) -> str:
         raise ValueError(r"between double quotes \b is a backspace: put the pattern in 'single quotes'")
     pattern = unicodedata.normalize("NFC", pattern)
     try:
-        compiled = re2.compile(pattern, _options())
+        compiled = re2.compile(pattern, options())
     except re2.error as error:
         cause = error.args[0].decode(errors="replace").partition(":")[0]  # the rest quotes the pattern
         raise ValueError(f"not an RE2 pattern ({cause}); RE2 has no look-around or backreferences") from None
-    if (width := _width(pattern)) > limits.PATTERN_WIDTH:
+    if (width := _width(parse(pattern))) > limits.PATTERN_WIDTH:
         raise ValueError(
             f"with its counts in {{…}} multiplied out, the pattern has {width} wildcards or repeats, "
             f"and at most {limits.PATTERN_WIDTH} are fast on any text: use * or + in place of a count"
@@ -88,42 +58,62 @@ def check_pattern(pattern: str) -> str:
     return pattern
 
 
-class PatternSet:
-    """Numbered patterns, all tried in one pass over a text."""
+def _compile_set(made: Any, sources: Iterable[str]) -> Any:
+    for source in sources:
+        made.Add(source)
+    try:
+        made.Compile()
+    except re2.error:
+        raise ValueError("these patterns are too complex together: use fewer or simpler ones") from None
+    return made
 
-    def __init__(self, sources: Mapping[int, str]) -> None:
-        self._numbers = list(sources)
-        self._set = re2.Set.SearchSet(_options())
-        for source in sources.values():
-            self._set.Add(source)
-        try:
-            self._set.Compile()
-        except re2.error:
-            raise ValueError("these patterns are too complex together: use fewer or simpler ones") from None
 
-    def matches(self, texts: Iterable[bytes]) -> set[int]:
-        return {self._numbers[index] for text in texts for index in self._set.Match(text) or ()}
+def _check_widths(widths: list[int]) -> None:
+    for which, width, most in (
+        ("these patterns", sum(widths), limits.PATTERNS_WIDTH),
+        ("the wide patterns", sum(each for each in widths if each > _NARROW), limits.WIDE_PATTERNS_WIDTH),
+    ):
+        if width > most:
+            raise ValueError(
+                f"together {which} have more than {most} wildcards or repeats: "
+                "use * or + in place of counts in {…}"
+            )
+
+
+class _Classes:
+    """Asks RE2 which characters belong to each class of some patterns."""
+
+    def __init__(self, patterns: Iterable[Group]) -> None:
+        used = {node.source for tree in patterns for node, _, _ in walk(tree) if isinstance(node, Character)}
+        self._sources = sorted(source for source in used if len(source) > 1)
+        self._set = _compile_set(re2.Set.FullMatchSet(options(64 * limits.MIB)), self._sources)
+        self.ascii = self.members(map(chr, range(128)))
+        self.price = 4000 + sum(300 if _BEYOND_ASCII.search(source) else 30 for source in self._sources)
+        """Of asking about one character."""
+
+    def members(self, characters: Iterable[str]) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for character in characters:
+            for index in self._set.Match(character.encode()) or ():
+                found[self._sources[index]].append(character)
+        return found
 
 
 class Patterns:
-    """One of a policy's lists of patterns."""
+    """A list of patterns."""
 
-    def __init__(self, sources: Sequence[str] = ()) -> None:
+    def __init__(self, sources: Sequence[str] = (), *, limited: bool = True) -> None:
         self.sources = tuple(sources)
-        numbered, widths = dict(enumerate(sources)), list(map(_width, sources))
-        wide = [number for number in numbered if widths[number] > _NARROW]
-        for which, width, most in (
-            ("these patterns", sum(widths), limits.PATTERNS_WIDTH),
-            ("the wide patterns", sum(widths[number] for number in wide), limits.WIDE_PATTERNS_WIDTH),
-        ):
-            if width > most:
-                raise ValueError(
-                    f"together {which} have more than {most} wildcards or repeats: "
-                    "use * or + in place of counts in {…}"
-                )
-        self._all = PatternSet(numbered)
-        self._wide = {number: _without_dfa(numbered.pop(number)) for number in wide}
-        self._narrow = PatternSet(numbered) if wide else self._all
+        trees = list(map(parse, sources))
+        if limited:
+            _check_widths(list(map(_width, trees)))
+        self._all = _compile_set(re2.Set.SearchSet(options()), sources)
+        self._each = [re2.compile(source.encode(), options()) for source in sources]
+        self._size = sum(compiled.programsize for compiled in self._each)
+        self._trees = [
+            tree if all(depth < _DEEPEST for _, depth, _ in walk(tree)) else None for tree in trees
+        ]
+        self._classes = _Classes(trees)
 
     def __bool__(self) -> bool:
         return bool(self.sources)
@@ -137,11 +127,40 @@ class Patterns:
     def __repr__(self) -> str:
         return f"<{len(self.sources)} patterns>"  # a pattern may itself be the secret
 
-    def first_match(self, texts: set[bytes]) -> int | None:
-        """The lowest index of a pattern that matches any of `texts`, whatever their order."""
+    def matching(self, texts: Texts) -> Iterator[int]:
+        """The index of each pattern that matches any of `texts`, in order. Raises `TooCostly`."""
         if not self.sources:
-            return None
-        long = {text for text in texts if len(text) > _SHORT_BYTES}
-        found = self._all.matches(texts - long) | self._narrow.matches(long)
-        found.update(number for number, pattern in self._wide.items() if any(map(pattern.search, long)))
-        return min(found, default=None)
+            return
+        price = len(texts.all) * (_CALL + _INSTRUCTION * self._size) + texts.size * _INSTRUCTION * self._size
+        if price <= _WITHOUT_SIEVE:
+            texts.work.spend(price)
+            yield from sorted({index for text in texts.all for index in self._all.Match(text.encode()) or ()})
+            return
+        texts.work.spend(len(texts.foreign) * self._classes.price)
+        plain, foreign = self._classes.ascii, self._classes.members(texts.foreign)
+
+        def members(source: str) -> Collection[str]:
+            return source if len(source) == 1 else [*plain.get(source, ()), *foreign.get(source, ())]
+
+        for index, (compiled, tree) in enumerate(zip(self._each, self._trees, strict=True)):
+            if tree is None:
+                places: Iterable[tuple[str, int]] = ((text, len(text)) for text in texts.all)
+            else:
+                places = texts.first_in_each(texts.sieve.ends(tree, members))
+            if any(_confirmed(compiled, text, end, texts) for text, end in places):
+                yield index
+
+
+def _confirmed(compiled: Any, text: str, end: int, texts: Texts) -> bool:
+    """Whether a pattern matches `text`. It probably does just before `end`, so that is tried first."""
+
+    def search(start: int, stop: int) -> bool:
+        # The character on each side is there for anchors to see, and is not searched.
+        before, within = text[max(0, start - 1) : start].encode(), text[start:stop].encode()
+        texts.work.spend(_CALL + (len(within) + 1) * _INSTRUCTION * compiled.programsize)
+        whole = before + within + text[stop : stop + 1].encode()
+        return compiled.search(whole, len(before), len(before) + len(within)) is not None
+
+    if len(text) > _NEARBY and any(search(max(0, end - size), end) for size in (_NEARBY // 8, _NEARBY)):
+        return True
+    return search(0, len(text))

@@ -16,6 +16,7 @@ from .patterns import Patterns, check_pattern
 from .toml_file import Fault, Place, TomlError, nearest_key, read_toml
 
 PolicyError = TomlError
+_NOT_A_KEY = "own_secrets"
 
 
 def parse_policy(text: str) -> Policy:
@@ -58,7 +59,7 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
 
 
 def _tidy_table(table: dict[str, Any], kind: Any, path: Place) -> dict[str, Any]:
-    fields = {field.name: field.type for field in kind.fields}
+    fields = {field.name: field.type for field in kind.fields if field.name != _NOT_A_KEY}
     for key in table:
         if key not in fields:
             raise Fault((*path, key), f"unknown key: {_suggestion(key, list(fields))}")
@@ -93,7 +94,7 @@ def _suggestion(key: str, known: list[str]) -> str:
         f"[{table.name}]"
         for table in inspect.type_info(Policy).fields  # type: ignore[attr-defined]
         for kind in getattr(table.type, "types", [table.type])
-        if key not in known and any(field.name == key for field in getattr(kind, "fields", ()))
+        if key not in (*known, _NOT_A_KEY) and any(field.name == key for field in getattr(kind, "fields", ()))
     ]
     if homes:
         return f"it belongs under {' or '.join(homes)}; the keys here are {', '.join(known)}"

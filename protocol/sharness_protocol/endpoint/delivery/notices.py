@@ -1,9 +1,11 @@
 """What the agent is told: each kind of delivery, with the peers' words in it that the gates must see."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from ...communication.content import Part, data_part, text_part, timestamp
 from ...firewall.policy import Subject
+from ...firewall.words import words_in_state
 from ...identity.addresses import format_address
 from ...norms.collectives import Outcome, Question
 from ...norms.ledger import Concluded, Notice, Opened, Said
@@ -14,6 +16,8 @@ from ..store.rows import Fields, Gather, Receipt
 
 Delivery = tuple[Fields, list[Subject]]
 
+_NAME_IN_NOTICE = re.compile(r"(?:[Tt]he contract|reached) ([a-z0-9_-]+)")
+
 
 def of_post(seat: Seat, committed: Committed) -> Iterator[Delivery]:
     id, said, me, members = committed.post.id, committed.post.post, seat.me, seat.members
@@ -23,6 +27,7 @@ def of_post(seat: Seat, committed: Committed) -> Iterator[Delivery]:
 
     for happening in committed.happenings:
         subjects = [] if said.author == me else [subject_of(said, members)]
+        quoted = [] if committed.contract is None else words_in_state(committed.contract)
         match happening:
             case Said() if said.author != me:
                 fields = make("message", said.author, said.content)
@@ -38,20 +43,23 @@ def of_post(seat: Seat, committed: Committed) -> Iterator[Delivery]:
                 if operation.question.sealed:
                     fields["unrevealed"] = [f"agent:{name}" for name in sorted(operation.unrevealed)]
                 # Whoever may not reach the agent may not by asking, either.
-                words = [*_words(outcomes), (operation.requester, [])]
+                spoken = [*_words(outcomes), (operation.requester, [], None)]
                 subjects = [
-                    Subject(name, members.cards[name].principal, members.names, parts)
-                    for name, parts in words
+                    Subject(name, members.cards[name].principal, members.names, parts, words)
+                    for name, parts, words in spoken
                     if name != me
                 ]
             case Notice(event, contract_id, text):
                 fields = make("contract", None, [text_part(text)])
                 fields |= {"event": event, "contract_id": contract_id}
                 subjects = subjects if event in ("proposed", "rejected", "ending") else []
+                quoted += _NAME_IN_NOTICE.findall(text)
             case _:
                 continue
         if committed.contract is not None:
             fields["contract"] = committed.contract
+        if quoted:  # a contract's terms are repeated long after its proposal, and in no one's name
+            subjects.append(Subject("", "", members.names, [data_part(quoted)]))
         yield fields, subjects
 
 
@@ -60,8 +68,8 @@ def of_gather(gather: Gather, me: str, at: int) -> Delivery:
     silent: dict[str, Outcome] = {name: {"status": "no_answer"} for name in names if name != me}
     fields = _fields("result", id, format_address(names, me), names, None, [], at)
     subjects = [
-        Subject(name, gather.principals[name], tuple(sorted((name, me))), parts)
-        for name, parts in _words(gather.outcomes)
+        Subject(name, gather.principals[name], tuple(sorted((name, me))), parts, words)
+        for name, parts, words in _words(gather.outcomes)
     ]
     return fields | _result(id, gather.question, silent | gather.outcomes), subjects
 
@@ -94,10 +102,12 @@ def _result(id: str, question: Question, outcomes: dict[str, Outcome]) -> Fields
     return {"content": [text_part(text), data_part(result)], "operation_id": id, **result}
 
 
-def _words(outcomes: dict[str, Outcome]) -> Iterator[tuple[str, list[Part]]]:
-    """What each member itself said."""
+def _words(outcomes: dict[str, Outcome]) -> Iterator[tuple[str, list[Part], list[Part] | None]]:
+    """What each member itself said, as a Subject's content and words."""
     for name, outcome in outcomes.items():
         if outcome["status"] == "declined":
-            yield name, [text_part(outcome["reason"])]
+            reason = outcome["reason"]  # its parts, one to a line: they are read apart and joined too
+            readings = [reason, reason.replace("\n", ""), *reason.split("\n")]
+            yield name, [text_part(reason)], [data_part(readings)]
         elif "value" in outcome:
-            yield name, [data_part(outcome["value"])]
+            yield name, [data_part(outcome["value"])], None
