@@ -97,7 +97,7 @@ async def link_cost(router, redis, context):
         print(f"\nOpening a link: {each[0] * 1e6:.0f} µs in the Router, {each[2] * 1e6:.0f} µs in Redis")
         print(f"Holding one: {each[1] / 1024:.0f} KiB in the Router, {each[3]:.0f} bytes in Redis")
         idle = cpu(router)
-        await trio.sleep(KEEPALIVE)  # each end pings the other once
+        await trio.sleep(KEEPALIVE)  # each end sends one heartbeat
         print(f"Keeping one alive: {(cpu(router) - idle) * 1e6 / LINKS / KEEPALIVE:.0f} µs a second")
 
     before = used()

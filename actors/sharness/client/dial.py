@@ -91,7 +91,7 @@ class Dialer:
 
     async def _attempt(self) -> Socket:
         uri, protocol = self._uri, ClientProtocol(self._uri, max_size=None)
-        with suppress(Closed, OSError), anyio.fail_after(limits.HANDSHAKE_TIMEOUT):
+        with suppress(Closed, *_ENDED), anyio.fail_after(limits.HANDSHAKE_TIMEOUT):
             stream: ByteStream = await (
                 anyio.connect_tcp(uri.host, uri.port, tls=True)
                 if uri.secure

@@ -30,11 +30,12 @@ class _Link:
         self.scope.cancel()
 
     def next_frame(self) -> list[bytes]:
-        """Everything that is ready and fits, since a frame costs far more than a message."""
+        """What is ready, since a frame costs far more than a message. But none of a frame's messages
+        arrives before all have, so it is kept short enough for a slow link."""
         frame = [self.queue.popleft()]
         size = len(frame[0])
         while self.queue and len(frame) < limits.FRAME_MESSAGES:
-            if size + len(self.queue[0]) > limits.MESSAGE_BYTES:
+            if size + len(self.queue[0]) > limits.FRAME_BATCH_BYTES:
                 break
             frame.append(self.queue.popleft())
             size += len(frame[-1])

@@ -4,7 +4,9 @@ import trio
 
 from sharness_protocol.core import limits
 
-_PING_BYTES = 16  # not counted, or an idle connection would look like a very old frame
+from .watched_stream import WatchedStream
+
+_HEARTBEAT_BYTES = 16  # not counted, or an idle connection would look like a very old frame
 
 
 class Meter:
@@ -26,25 +28,20 @@ class Meter:
         self._total -= self._held.pop(stream, 0)
 
 
-class MeteredStream(trio.abc.Stream):
+class MeteredStream(WatchedStream):
     def __init__(self, inner: trio.abc.Stream, meter: Meter) -> None:
-        self._inner, self._meter = inner, meter
+        super().__init__(inner)
+        self._meter = meter
 
     def finished_frame(self) -> None:
         self._meter.release(self)
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
-        data = await self._inner.receive_some(max_bytes)
-        if len(data) > _PING_BYTES:
+        data = await super().receive_some(max_bytes)
+        if len(data) > _HEARTBEAT_BYTES:
             await self._meter.add(self, len(data))
         return data
 
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await self._inner.send_all(data)
-
-    async def wait_send_all_might_not_block(self) -> None:
-        await self._inner.wait_send_all_might_not_block()
-
     async def aclose(self) -> None:
         self.finished_frame()
-        await self._inner.aclose()
+        await super().aclose()

@@ -1,10 +1,15 @@
-"""The Network on trio-websocket. A frame is one binary message: a msgpack array of byte strings."""
+"""The Network on trio-websocket. A frame is one binary message: a msgpack array of byte strings.
+
+A link is alive while any bytes come. Each end sends a heartbeat, which is a pong that nobody asked for
+(RFC 6455, 5.5.3). Pings would not do: on a slow link the answer waits for minutes behind what is queued,
+and the library stops reading until it has sent one, so two busy ends would wait for each other for ever.
+"""
 
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
 
 import trio
@@ -20,19 +25,28 @@ from trio_websocket import (
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import Codec, Malformed, encode
 
+from .eager_tcp import EagerTcpStream
 from .meter import Meter, MeteredStream
 from .ports import Connection, Handler, LinkClosed
-from .quick import QuickStream
 from .supervisor import root_cause
+from .watched_stream import WatchedStream
 
 _FRAME: Codec[list[bytes]] = Codec(Annotated[list[bytes], Meta(max_length=limits.FRAME_MESSAGES)])
 _SIZES = {"message_queue_size": 1, "max_message_size": limits.FRAME_BYTES, "receive_buffer_size": 64 * 1024}
 _CLOSE_TIMEOUT = 1.0
+T = TypeVar("T")
 
 
 def _why(error: BaseException) -> str:
     cause = root_cause(error.__cause__ or error)
     return getattr(cause, "strerror", None) or str(cause) or "timed out"
+
+
+async def _handshake(stream: WatchedStream, step: Awaitable[T]) -> T:
+    """Left to itself, the library goes on waiting for a handshake after the stream has ended."""
+    with stream.until_it_ends:
+        return await step
+    raise LinkClosed("the connection closed during the handshake")
 
 
 class _Websocket:
@@ -79,15 +93,18 @@ class WebsocketNetwork:
         stream: trio.abc.Stream
         try:
             with trio.fail_after(limits.HANDSHAKE_TIMEOUT):
-                stream = QuickStream(await trio.open_tcp_stream(host, parts.port or (443 if secure else 80)))
+                stream = EagerTcpStream(
+                    await trio.open_tcp_stream(host, parts.port or (443 if secure else 80))
+                )
         except (OSError, trio.TooSlowError) as error:
             raise LinkClosed(f"cannot reach {url}: {_why(error)}") from None
         if secure:
             self._trust = self._trust or ssl.create_default_context()
             stream = trio.SSLStream(stream, self._trust, server_hostname=host, https_compatible=True)
+        watched = WatchedStream(stream)
         async with self._session(stream, url) as nursery:
-            socket = await wrap_client_stream(nursery, stream, parts.netloc, parts.path or "/", **_SIZES)  # type: ignore[arg-type]
-            async with self._opened(socket, nursery) as connection:
+            opening = wrap_client_stream(nursery, watched, parts.netloc, parts.path or "/", **_SIZES)  # type: ignore[arg-type]
+            async with self._opened(await _handshake(watched, opening), watched, nursery) as connection:
                 yield connection
 
     async def serve(self, address: str, handler: Handler, *, task_status: trio.TaskStatus[str]) -> None:
@@ -100,16 +117,16 @@ class WebsocketNetwork:
     async def _accept(self, handler: Handler, socket: trio.SocketStream) -> None:
         if self._accepted >= limits.LINKS:
             return
-        stream: trio.abc.Stream = QuickStream(socket)
+        stream: trio.abc.Stream = EagerTcpStream(socket)
         if self._identity:
             stream = trio.SSLStream(stream, self._identity, server_side=True, https_compatible=True)
         metered = MeteredStream(stream, self._meter)
         self._accepted += 1
         try:
             async with self._session(stream, "the client") as nursery:
-                request = await wrap_server_stream(nursery, metered, **_SIZES)
+                request = await _handshake(metered, wrap_server_stream(nursery, metered, **_SIZES))
                 async with self._opened(
-                    await request.accept(), nursery, metered.finished_frame
+                    await request.accept(), metered, nursery, metered.finished_frame
                 ) as connection:
                     await handler(connection)
         except LinkClosed:
@@ -140,20 +157,31 @@ class WebsocketNetwork:
 
     @asynccontextmanager
     async def _opened(
-        self, socket: WebSocketConnection, nursery: trio.Nursery, on_frame: Callable[[], None] = lambda: None
+        self,
+        socket: WebSocketConnection,
+        stream: WatchedStream,
+        nursery: trio.Nursery,
+        on_frame: Callable[[], None] = lambda: None,
     ) -> AsyncIterator[Connection]:
         nursery.cancel_scope.deadline = float("inf")
-        nursery.start_soon(self._keep_alive, socket)
+        nursery.start_soon(self._beat, socket)
+        nursery.start_soon(self._expect_bytes, stream)
         yield _Websocket(socket, on_frame)
         with trio.move_on_after(_CLOSE_TIMEOUT):
             await socket.aclose()
         nursery.cancel_scope.cancel()
 
-    async def _keep_alive(self, socket: WebSocketConnection) -> None:
+    async def _beat(self, socket: WebSocketConnection) -> None:
         with suppress(ConnectionClosed):
             while True:
                 await trio.sleep(self._keepalive)
-                with trio.move_on_after(self._keepalive) as wait:
-                    await socket.ping()
+                with trio.move_on_after(limits.FRAME_WRITE_TIMEOUT) as wait:
+                    await socket.pong()
                 if wait.cancelled_caught:
-                    raise LinkClosed(f"no answer to a ping in {self._keepalive:g} s")
+                    raise LinkClosed("the peer is not reading")
+
+    async def _expect_bytes(self, stream: WatchedStream) -> None:
+        patience = 2 * self._keepalive
+        while (deadline := stream.heard_at + patience) > trio.current_time():
+            await trio.sleep_until(deadline)
+        raise LinkClosed(f"nothing was heard for {patience:g} s")

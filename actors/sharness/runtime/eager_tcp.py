@@ -1,14 +1,20 @@
-"""A TCP stream that spends fewer turns of the event loop on each message than Trio's own."""
+"""A TCP stream that spends fewer turns of the event loop on each message than Trio's own.
+
+It is kept for this measurement: to send and receive one 400-byte frame takes 110 µs of CPU with it, and
+140 µs with `trio.SocketStream`. (Both ends of a `WebsocketNetwork` link in one process, on loopback
+without TLS, one frame in flight; medians of seven alternating runs of 3,000 frames; Python 3.11.)
+"""
 
 import os
 
 import trio
 
 
-class QuickStream(trio.abc.Stream):
+class EagerTcpStream(trio.abc.Stream):
     """A link is nearly always writable and nearly never readable, so it writes first and waits first.
 
-    `send_all` is no checkpoint when the data fits. The websocket's lock around it already is one.
+    `send_all` is no checkpoint when the data fits, which breaks Trio's rule. So use it only under a
+    lock, as the websocket and TLS do: taking the lock is always a checkpoint.
     """
 
     def __init__(self, stream: trio.SocketStream) -> None:
