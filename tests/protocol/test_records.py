@@ -18,7 +18,7 @@ from sharness_protocol.communication.records import (
     SignedRecord,
     open_post,
 )
-from sharness_protocol.communication.sealing import decrypt, encrypt, seal, unseal
+from sharness_protocol.communication.sealing import BODY, Sealed, decrypt, encrypt, seal, unseal
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import Malformed, encode
 from sharness_protocol.core.failures import Failure
@@ -247,3 +247,13 @@ def test_a_body_opens_only_for_its_recipients_and_only_as_its_senders():
     for key, sender in (OTHER, a.id), (ONE, b.id):
         with pytest.raises(Malformed, match="does not decrypt"):
             decrypt(keyed, key, sender)
+
+
+@pytest.mark.parametrize(
+    ("nonce", "ciphertext", "box"), [(23, 16, 80), (25, 16, 80), (24, 15, 80), (24, 16, 79), (24, 16, 81)]
+)
+def test_the_parts_of_a_body_have_the_ciphers_lengths(nonce, ciphertext, box):
+    body = Sealed(started().cards[0], bytes(24), bytes(16), (bytes(80),))
+    assert BODY.decode(encode(body)) == body
+    with pytest.raises(Malformed):
+        BODY.decode(encode(Sealed(body.sender, bytes(nonce), bytes(ciphertext), (bytes(box),))))
