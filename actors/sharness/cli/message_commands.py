@@ -28,6 +28,7 @@ def send(
     data: str | None = None,
     key: str | None = None,
     timeout: Seconds = 30,
+    no_wait: bool = False,
     owner: Owner = NO_OPTIONS,
 ) -> None:
     """Send a post, and return once it is certified and stored.
@@ -42,6 +43,8 @@ def send(
         Repeating a send with the same key gives the same post.
     timeout
         How many seconds to wait. After that the post is pending, and still being tried.
+    no_wait
+        Succeed as soon as the post is in the outbox, from where the endpoint goes on trying.
     """
     import asyncio
 
@@ -52,11 +55,13 @@ def send(
 
     async def post() -> Sent:
         async with connect(agent.ws_url, token=agent.runtime_token, wait=timeout) as endpoint:
-            return await endpoint.send(address, content, key=key, timeout=timeout)
+            return await endpoint.send(address, content, key=key, timeout=0 if no_wait else timeout)
 
     try:
         sent = asyncio.run(post())
     except SendError as error:
+        if no_wait and error.reason == "pending" and (post_id := error.details.get("post_id")):
+            return owner.report({**error.details, "pending": True}, f"Put {post_id} in the outbox")
         if owner.json:
             print_json({"error": {"reason": error.reason, "message": error.message, **error.details}})
         if error.reason == "pending":  # the members that it names may be up, and the Router down
