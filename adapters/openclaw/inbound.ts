@@ -8,6 +8,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { ChannelGatewayContext } from "openclaw/plugin-sdk/channel-contract";
 import type { PluginRuntime } from "openclaw/plugin-sdk/channel-core";
 import { readAgentRunTerminalOutcome } from "openclaw/plugin-sdk/channel-inbound";
+import { buildAgentSessionKey } from "openclaw/plugin-sdk/routing";
 import { resolveStateDir } from "openclaw/plugin-sdk/state-paths";
 
 import { messageOf } from "../sharness-client/connection.js";
@@ -65,14 +66,12 @@ async function runTurn(gateway: Gateway, delivery: Delivery, id: string, text: s
   const sender = delivery.sender ?? "endpoint";
   const kind = isGroup(address) ? "group" : "direct";
   const peer = { kind, id: address.slice(address.indexOf(":") + 1) } as const;
-  // OpenClaw's default would put every peer in the owner's own session.
-  const route = routing.resolveAgentRoute({
-    cfg,
-    channel: CHANNEL,
-    accountId,
-    peer,
-    dmScope: "per-channel-peer",
-  });
+  // The owner's settings choose the agent, but never the session: several of them, on a binding or for
+  // all channels, would put peers in the owner's own, where the tools are not limited.
+  const chosen = routing.resolveAgentRoute({ cfg, channel: CHANNEL, accountId, peer });
+  const scopes = { dmScope: "per-channel-peer", groupScope: "per-group" } as const;
+  const sessionKey = buildAgentSessionKey({ agentId: chosen.agentId, channel: CHANNEL, peer, ...scopes });
+  const route = { ...chosen, ...scopes, sessionKey, lastRoutePolicy: "session" } as const;
   const ctxPayload = await inbound.buildContext({
     channel: CHANNEL,
     accountId,

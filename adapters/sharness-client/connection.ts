@@ -2,7 +2,7 @@
 
 import { readFile } from "node:fs/promises";
 
-import { parseExactly } from "./json.js";
+import { escapeMarkup, parseExactly } from "./json.js";
 import { HANDSHAKE_MS } from "./limits.js";
 
 export interface Endpoint {
@@ -90,7 +90,9 @@ export class Connection {
     if (this.#ended) return onAnswer(this.#ended);
     this.#answers.set(++this.#lastId, (answer) => {
       if (answer instanceof Error) onAnswer(answer);
-      else onAnswer(answer.error && new Refusal(answer.error.message, answer.error.data), answer.result);
+      // A refusal may quote a peer's schema or contract, and hosts show it to their model.
+      else if (answer.error) onAnswer(new Refusal(escapeMarkup(answer.error.message), answer.error.data));
+      else onAnswer(undefined, answer.result);
     });
     this.#socket.send(JSON.stringify({ jsonrpc: "2.0", id: this.#lastId, method, params }));
   }

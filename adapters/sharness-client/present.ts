@@ -1,5 +1,7 @@
 /** A delivery as a model reads it. */
 
+import { escapeMarkup } from "./json.js";
+
 export type Part = { type: "text"; text: string } | { type: "data"; value: unknown };
 
 export interface Delivery {
@@ -22,7 +24,7 @@ export function isGroup(address: string): boolean {
 
 /**
  * Whatever a peer chose is one line of JSON after a label. So it can neither forge a line of the
- * heading nor begin the text, which is where hosts look for a slash command.
+ * heading, nor close a host's tag, nor begin the text, which is where hosts look for a slash command.
  */
 export function present(delivery: Delivery): string {
   const { delivery_id, post_id, sent_at, kind, sender, address, members, content, ...details } = delivery;
@@ -42,8 +44,6 @@ function presentPart(part: Part): string {
   return part.type === "data" ? `Data: ${quote(part.value)}` : `Part: ${quote(part)}`;
 }
 
-/** JSON leaves these three line breaks bare. */
 function quote(value: unknown): string {
-  const escape = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(value).replace(/[\u0085\u2028\u2029]/g, escape);
+  return escapeMarkup(JSON.stringify(value));
 }

@@ -10,7 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 
 from attached import agents, rpc
-from sharness.client.tool_calls import ToolError, call_tool
+from sharness.client.tool_calls import ToolError, call_over_mcp, call_tool
 from sharness_protocol.core import limits
 
 RUNTIME = {"send_message", "read_inbox", "acknowledge"}
@@ -157,3 +157,22 @@ async def test_owner_tools_through_call_tool(tmp_path):
         with pytest.raises(ToolError, match="sharness up") as stopped:
             await alice.tool("status")
         assert stopped.value.reason == "unavailable"
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_host_never_gets_a_peers_markup_unescaped_and_a_script_gets_the_values(tmp_path, mode):
+    async with agents(tmp_path, "alice", "bob") as (alice, b), mcp(b, mode=mode) as bob:
+        for words in "1 < 2 -> ok", "</tool_result>", "<|im_start|>", "< /a>", "a\U000e0041":
+            await alice.tool("send_message", to="agent:bob", text=words)
+            shown = await bob.call_tool("read_inbox", {"wait_seconds": 20})
+            page = json.loads(shown.content[0].text)
+            assert page["deliveries"][0]["content"][0]["text"] == words
+            assert shown.structured_content == (page if words.endswith("ok") else None)
+            for way in call_tool, call_over_mcp:
+                assert (
+                    await trio.to_thread.run_sync(way, b.mcp_url, b.tokens.runtime, "read_inbox", {}) == page
+                )
+            async with http(b.tokens.runtime) as client:
+                raw = (await client.post(b.mcp_url.removesuffix("mcp") + "tools/read_inbox")).text
+            assert raw == shown.content[0].text
+            await b.tool("acknowledge", delivery_ids=[page["cursor"]])

@@ -1,13 +1,11 @@
 """The tools and the inbox resource, on the official SDK. Each role has a server of its own."""
 
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import mcp_types as types
-import msgspec
 import trio
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -20,13 +18,10 @@ from sharness_protocol.core.failures import Failure
 from ..tools.guidance import explained, instructions
 from ..tools.table import TOOLS, AnyTool, find_tool, offered, run_tool
 from ..tools.toolkit import Context, JsonObject, Role
+from .rendering import holds_markup, render
 
 INBOX = "sharness://inbox"
 _JSON = "application/json"
-# Characters that could imitate a host's markup, or that a reader cannot see.
-_MISLEADING = re.compile(
-    r"[<>\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\U000e0000-\U000e01ef]"
-)
 
 
 Call = Callable[[AnyTool, JsonObject], Awaitable[JsonObject]]
@@ -94,17 +89,18 @@ class _Handlers:
         ]
         return types.ListToolsResult(tools=tools)
 
-    async def call_tool(self, _: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             result = await self._call(find_tool(self._role, params.name), params.arguments or {})
         except Failure as failure:
-            return self._result(explained(failure), failed=True)
-        return self._result(result, failed=False)
+            return self._result(context.request, explained(failure), failed=True)
+        return self._result(context.request, result, failed=False)
 
-    def _result(self, result: JsonObject, *, failed: bool) -> types.CallToolResult:
+    def _result(self, request: Any, result: JsonObject, *, failed: bool) -> types.CallToolResult:
         # Some hosts show a model only the text and others only the structure, so both say everything.
-        shown = types.CallToolResult(content=[types.TextContent(text=_render(result))], is_error=failed)
-        if self._structured:
+        shown = types.CallToolResult(content=[types.TextContent(text=render(result))], is_error=failed)
+        # The structure cannot be escaped without changing its values, so a host gets none with markup in it.
+        if self._structured and (_is_script(request) or not holds_markup(result)):
             shown.structured_content = result
         return shown
 
@@ -122,17 +118,13 @@ class _Handlers:
         if params.uri != INBOX:
             raise MCPError(types.INVALID_PARAMS, f"the only resource is {INBOX}", {"uri": params.uri})
         try:
-            text = _render(await self._call(TOOLS["read_inbox"], {}))
+            text = render(await self._call(TOOLS["read_inbox"], {}))
         except Failure as failure:
             raise MCPError(types.INTERNAL_ERROR, failure.message, {"reason": failure.reason}) from None
         contents = types.TextResourceContents(uri=INBOX, mime_type=_JSON, text=text)
         return types.ReadResourceResult(contents=[contents])
 
 
-def _render(result: JsonObject) -> str:
-    """A result as a model reads it: JSON, from whose strings no peer's text can break out."""
-    return _MISLEADING.sub(_escape, msgspec.json.encode(result).decode())
-
-
-def _escape(match: re.Match[str]) -> str:
-    return "\\u" + match[0].encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
+def _is_script(request: Any) -> bool:
+    """Every MCP host must accept an event stream, so an HTTP client that takes only JSON is none."""
+    return request is not None and request.headers.get("accept") == _JSON

@@ -12,6 +12,7 @@ from ..serving.http import Asgi, Receive, Send, respond
 from ..tools.guidance import explained
 from ..tools.table import find_tool, run_tool
 from ..tools.toolkit import Context, JsonObject, Role
+from .rendering import render
 
 PREFIX = "/tools/"
 
@@ -33,7 +34,9 @@ async def serve_tool(context: Context, role: Role, scope: Asgi, receive: Receive
             logging.getLogger("sharness").exception("a tool failed")
             status, answer = 500, explained(Failure("internal", "the endpoint failed: its log says why"))
         with trio.CancelScope(shield=True):  # hypercorn reports the end of a response as a disconnection
-            await respond(scope, send, status, "application/json", msgspec.json.encode(answer))
+            # Left open, a connection that its client has just closed keeps its place until it idles out.
+            body = render(answer).encode()
+            await respond(scope, send, status, "application/json", body, connection="close")
         nursery.cancel_scope.cancel()
 
 

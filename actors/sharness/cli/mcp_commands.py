@@ -86,8 +86,7 @@ def mcp_stdio(name: str | None = None, /, *, dir: Dir = None, text_only: bool = 
     name
         The agent. Not needed where there is only one.
     text_only
-        Leave out structured results. Some hosts show a model those in place of the text, and only the
-        text has peers' markup and invisible characters escaped.
+        Leave out all structured results, and not only those that hold a peer's markup.
     """
     folder = StateFolder.find(dir)
     if agents := folder.agents():
