@@ -100,8 +100,12 @@ class Surrounded(Hosted):
     def restart(self):
         super().restart()
         self.tell(n.LinkUp(ROUTER))
-        for said in Challenge(WIRE_VERSION, NO_HASH), Welcome(b"epoch", 0, False):
-            self.tell(n.Received(ROUTER, encode(said)))
+        self.tell(n.Received(ROUTER, encode(Challenge(WIRE_VERSION, NO_HASH))))
+        self.welcome(b"epoch")
+
+    def welcome(self, epoch=b"new"):
+        self.tell(n.Received(ROUTER, encode(Welcome(epoch, 0, False))))
+        self._deliver(TO_ROUTER.decode(self.sent.pop().message).message)  # its marker, behind no backlog
 
     @property
     def head(self):

@@ -14,6 +14,7 @@ from sharness_protocol.communication.router_wire import (
     FROM_ROUTER,
     SIGNED_MESSAGE,
     Accepted,
+    Clock,
     Hello,
     SignedMessage,
     Submit,
@@ -80,6 +81,8 @@ class Agent:
             proof = self.keys.sign(hello_hash(REGISTRY_KEYS.signing_key, (await self.wire.hear()).nonce))
             await self.wire.say(Hello(self.card, proof, self.epoch, self.seen))
             answer = await self.wire.hear()
+            if isinstance(answer, Clock):
+                answer = await self.wire.hear()
             if hasattr(answer, "epoch"):
                 self.epoch, self.seen = answer.epoch, answer.seen
             yield answer

@@ -26,6 +26,7 @@ class Script:
         self.storage = {name: StableStorage() for name in (*SERVICES, *names)}
         self.lose = lambda recipient, label: False
         """Which of the Router's deliveries are lost. A label reads like `alice: h1 ACTION r0`."""
+        self.clock_errors, self.router_tells_time = {}, True
         self.said = []
         """The label of everything that members have sent, with its sender."""
         self.nodes, self._timers, self._replies, self._queue = {}, {}, {}, deque()
@@ -112,7 +113,8 @@ class Script:
     def _run(self):
         while self._queue:
             name, event = self._queue.popleft()
-            for effect in self.nodes[name].handle(event, self.now) if name in self.nodes else ():
+            now = self.now + self.clock_errors.get(name, 0)
+            for effect in self.nodes[name].handle(event, now) if name in self.nodes else ():
                 self._perform(name, effect)
 
     def _perform(self, name, effect):
@@ -121,7 +123,9 @@ class Script:
                 label = describe(message)
                 if link == "router":
                     self.said.append(f"{name}: {label}")
-                if name != "router" or ":" not in label or not self.lose(link, label):
+                if label == "clock" and not self.router_tells_time:
+                    pass
+                elif name != "router" or ":" not in label or not self.lose(link, label):
                     self._queue.append((link, n.Received(name, message)))
                 else:
                     self._lost[link, label] = message

@@ -97,7 +97,8 @@ def describe(data: object) -> str | None:
                 return type(said).__name__.lower()
             tapped = _FOR_TRACES.open(said.message)
             if tapped is None:
-                return "unreadable"
+                signed = SIGNED_MESSAGE.decode(said.message)
+                return "marker" if signed.recipients == (signed.sender,) else "unreadable"
             return (f"{tapped.sender}: " if isinstance(said, Delivery) else "") + _label(tapped.message)
     return None
 

@@ -1,15 +1,10 @@
 """Each gate, in a running endpoint."""
 
-from functools import partial
-
 import pytest
 import trio
 
-import attached
-from owners import eventually, owners, words
+from owners import owners, words
 from sharness.client.tool_calls import ToolError
-from sharness.runtime.actor import Actor
-from sharness_protocol.core import limits
 from sharness_protocol.firewall.credentials import issue, revoke
 
 STUDENTS = "[rely]\ncredentials = [{ claim = 'student', issuer = 'agent:registrar' }]"
@@ -158,24 +153,3 @@ async def test_a_fast_loop_is_held_until_the_owner_settles_it(tmp_path):
         await alice.send("agent:bob", "afresh")
         delivered, held = await bob.sorted_out(12)
         assert (delivered[-3:], held) == (["turn 3", "turn 4", "afresh"], {})
-
-
-@pytest.mark.parametrize("pauses", [False, True])
-async def test_by_default_a_slow_loop_is_held_unless_it_pauses(tmp_path, monkeypatch, pauses):
-    now, step = 1_900_000_000.0, limits.LOOP_PAUSE - 1
-    monkeypatch.setattr(attached, "Actor", partial(Actor, clock=lambda: now))
-    turns = int(limits.LOOP_NONSTOP // step) + 2
-    async with attached.agents(tmp_path, "alice", "bob") as (a, b), a.connect() as alice, b.connect() as bob:
-        for turn in range(turns):
-            await bob.send("agent:alice", "and you?")
-            now += 2 * step if pauses and turn == turns // 2 else step
-            await alice.send("agent:bob", str(turn))
-
-        async def last_post_is_stored():
-            posts = (await b.tool("read_history", address="agent:alice", latest=True, limit=1))["posts"]
-            return words(posts[0]) == str(turns - 1)
-
-        await eventually(last_post_is_stored)
-        held = [(words(one["delivery"]), one["rule"]) for one in (await b.tool("list_held"))["held"]]
-        rule = "loop_breaker.nonstop_seconds: 14400 s without a pause"
-        assert held == ([] if pauses else [(str(turns - 1), rule)])

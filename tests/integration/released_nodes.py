@@ -87,6 +87,8 @@ class ReleasedNode:
         self.node = node
 
     def handle(self, event, now):
+        if type(event).__name__ == "ClockJumped":  # its actor never says so
+            return []
         return translate(list(self.node.handle(translate(event, RELEASED), now)), PRESENT)
 
 

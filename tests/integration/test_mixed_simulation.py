@@ -30,7 +30,7 @@ def test_a_clone_without_the_released_commit_fails(monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", ["alice", "router", "registry"])
 def test_a_released_node_runs_released_code(name, tree):
     wrapped = released_node(name)
-    assert inspect.getfile(type(wrapped.node)).startswith(str(tree))
+    assert inspect.getfile(type(wrapped.node)).startswith(str(tree.parent / "released"))
     assert all(type(effect).__module__ == Boot.__module__ for effect in wrapped.handle(Boot(bytes(32)), 0))
 
 

@@ -66,15 +66,14 @@ def test_a_pending_send_names_the_router_when_that_is_what_is_missing(four):
 
 
 def test_a_record_staged_by_one_member_is_carried_while_its_author_is_down(four):
-    four.lose = lambda to, label: "DURABLE" in label or ("ACTION" in label and to != "bob")
+    four.lose = lambda to, label: "DURABLE" in label or to == "dave" or ("ACTION" in label and to != "bob")
     four.send("alice", GROUP, "staged at bob")
     four.crash("alice")
     four.lose = lambda to, label: False
     four.crash("router")  # with its backlog
-    four.lose = lambda to, label: "r0" in label
     four.start("router")
     four.wait(10)
-    assert "carol: h1 CARRY r1" in four.said
+    assert any(label.startswith("carol: h1 CARRY") for label in four.said), four.said
     assert four.texts("dave") == ["genesis", "staged at bob"]
 
 
@@ -84,7 +83,7 @@ def test_the_last_record_before_a_silence_reaches_a_member_that_heard_nothing(fo
     four.wait(100)
     assert four.records("dave") == 1
     four.lose = lambda to, label: False
-    four.wait(limits.ANNOUNCE_DELAY_MAX + 10)
+    four.wait(110)
     assert four.texts("dave") == ["genesis", "last words"]
     assert four.quiet
 
@@ -103,85 +102,49 @@ def test_one_refusal_in_four_stops_nothing(four):
     assert four.send("alice", GROUP, "hello")[0].post_id
 
 
-def test_a_post_with_too_few_refusals_and_no_quorum_is_withdrawn(four):
-    four.set_policy("bob", '[sign]\ndeny_text = ["veto"]')
-    four.crash("dave")
-    result = four.send("alice", GROUP, "veto")
-    four.wait(20)
-    assert result[0].reason == "refused"
-    assert (four.records("carol"), four.texts("carol")) == (2, ["genesis"])
-
-
-@pytest.mark.parametrize("rule", ['deny = ["agent:alice"]', 'deny_text = ["veto"]'])
-def test_a_queue_of_such_posts_is_given_up_together(four, rule):
-    four.set_policy("bob", f"[sign]\n{rule}")
-    four.crash("dave")
-    results = four.ask("alice", *[api.SendPost(GROUP, "veto")] * 200)
-    four.wait(10)
-    assert {result.reason for result in results} == {"refused"}
-    assert (four.records("carol"), four.texts("carol")) == (2, ["genesis"])
-
-
-def test_the_queue_is_spared_if_its_first_post_is_certified_after_all(four):
+@pytest.mark.parametrize("posts", [1, 20])
+def test_posts_that_a_minority_refuses_wait_quietly_for_whoever_is_away(four, posts):
     four.set_policy("bob", '[sign]\ndeny = ["agent:alice"]')
     four.crash("dave")
-    four.ask("alice", *(api.SendPost(GROUP, str(number)) for number in range(20)))
-    four.wait_for("bob: h1 REFUSE r2")
+    four.ask("alice", *(api.SendPost(GROUP, str(number)) for number in range(posts)))
+    four.wait(7200)
+    four.said.clear()
+    four.wait(3600)
+    assert four.inbox("alice") == [] and len(four.said) < 40
     four.start("dave")
-    four.wait(20)
-    assert four.texts("carol")[1:] == [str(number) for number in range(20)]
+    four.wait(10)
+    assert four.texts("carol")[1:] == [str(number) for number in range(posts)]
 
 
-def test_rejecting_a_whole_record_is_no_refusal_of_its_later_posts(four):
-    four.set_policy("bob", '[sign]\ndeny_text = ["one"]')
-    four.set_policy("carol", '[sign]\ndeny_text = ["two"]')
-
-    def carols_refusal(to, label):
-        return to == "alice" and label.startswith("carol: h1 REFUSE")
-
-    four.lose = lambda to, label: (
-        ("PROPOSE r3" not in label and "ACTION r3" not in label)
-        if to == "dave"
-        else label.startswith("dave") or carols_refusal(to, label)
-    )
-    four.send("alice", GROUP, "one")
-    four.send("alice", GROUP, "two", key="two")
-    four.wait_for("carol: h1 REFUSE r3")  # Alice has given up "one", and only Dave has staged "two"
-    four.lose = lambda to, label: "dave" in (to, label[:4]) or carols_refusal(to, label)
+def test_such_a_post_holds_up_no_other_author(four):
     four.set_policy("bob", '[sign]\ndeny = ["agent:alice"]')
-    for name in ("bob", "alice"):
-        four.crash(name)
-        four.start(name)
-    two = four.send("alice", GROUP, "two", key="two", timeout=600)
-    four.wait_for("bob: h1 REFUSE r6")
-    four.arrive_late("alice", "carol: h1 REFUSE r3")
-    four.lose = lambda to, label: label.startswith("alice") and "PROPOSE" in label
-    four.wait(90)
-    assert (four.texts("carol"), type(two[0])) == (["genesis", "two"], api.Sent)
+    four.crash("dave")
+    four.send("alice", GROUP, "waits")
+    four.wait(600)
+    result = four.send("carol", GROUP, "passes")
+    four.wait(10)
+    assert result[0].post_id and four.texts("bob") == ["genesis", "passes"]
 
 
-def test_a_queue_that_is_refused_post_by_post_fails_as_it_goes(four):
+def test_such_a_post_is_withdrawn_when_it_expires_and_the_next_goes_on(four):
     four.set_policy("bob", '[sign]\ndeny_text = ["veto"]')
     four.crash("dave")
-    results = four.ask(
-        "alice", *(api.SendPost(GROUP, text, timeout=300) for text in ["veto"] * 20 + ["fine"])
-    )
+    first = four.send("alice", GROUP, "veto", expires_in=500, timeout=600)
+    four.wait(499)
+    assert first == [None]
+    four.wait(10)
+    assert (first[0].reason, four.records("carol"), four.texts("carol")) == ("expired", 2, ["genesis"])
+    results = four.ask("alice", api.SendPost(GROUP, "veto", expires_in=5), api.SendPost(GROUP, "fine"))
+    four.wait(20)
+    assert (results[0].reason, four.texts("carol")) == ("expired", ["genesis", "fine"])
+
+
+def test_a_queue_that_more_than_f_members_refuse_fails_as_it_goes(four):
+    for name in "bob", "carol":
+        four.set_policy(name, '[sign]\ndeny_text = ["veto"]')
+    results = four.ask("alice", *(api.SendPost(GROUP, text) for text in ["veto"] * 20 + ["fine"]))
     four.wait(15)
-    assert results[0].reason == "refused"
-    four.wait(120)
     assert [getattr(result, "reason", "sent") for result in results] == ["refused"] * 20 + ["sent"]
-
-
-def test_one_refuser_cannot_add_posts_to_those_that_another_refuses():
-    names = (*FOUR, "erin", "frank", "grace")
-    script, group = Script(*names), "group:" + ",".join(names)
-    script.send("alice", group, "genesis")
-    script.set_policy("bob", '[sign]\ndeny = ["agent:alice"]')
-    script.set_policy("carol", '[sign]\ndeny_text = ["veto"]')
-    script.crash("dave")
-    results = script.ask("alice", api.SendPost(group, "veto"), api.SendPost(group, "fine"))
-    script.wait(20)
-    assert [getattr(result, "reason", "sent") for result in results] == ["refused", "sent"]
 
 
 def test_a_pending_post_that_expires_comes_back_as_a_failure():
@@ -219,12 +182,12 @@ def test_a_registry_outage_blocks_only_new_names():
 
 
 def test_waiting_authors_take_turns(four):
-    four.lose = lambda to, label: True
+    four.crash("router")
     for name in FOUR:
         four.ask(
             name, *(api.SendPost(GROUP, "x" * limits.CONTENT_BYTES, f"k{number}") for number in range(9))
         )
-    four.lose = lambda to, label: False
+    four.start("router")
     four.wait(60)
     senders = []
     while page := four.inbox("alice"):
@@ -262,13 +225,12 @@ def test_a_full_outbox_refuses_quickly(monkeypatch):
 
 
 def test_an_author_whose_unseen_proposal_failed_still_gets_its_next_post_in(four):
-    # bob refuses the first post in round 0. In round 1 only alice sees it, and refuses it as expired.
+    # bob refuses the first post in round 0. It expires, and only alice sees what she proposes in round 1.
     four.set_policy("bob", '[sign]\ndeny_text = ["veto"]')
     four.lose = lambda to, label: "PROPOSE r0" in label if to == "alice" else "PROPOSE r1" in label
     results = four.ask("alice", api.SendPost(GROUP, "veto", expires_in=0.5), api.SendPost(GROUP, "next"))
-    while results[0] is None:
-        four.wait(0.05)
+    four.wait(3)
     four.lose = lambda to, label: False
     four.wait(20)
-    assert results[0].reason == "refused"
+    assert results[0].reason == "expired"
     assert four.texts("carol") == ["genesis", "next"]

@@ -35,12 +35,12 @@ def test_words_wait_for_every_earlier_write_and_for_no_later_one():
 def test_a_read_follows_the_write_of_its_event_and_work_resumes_once():
     io, resumed = Io(bytes(32)), []
     io.scan(b"a/", resumed.append, start=b"a/5", limit=2)
-    io.when_stored(partial(resumed.append, "stored"))
+    io.put(b"a/6", b"")
     write, scan = io.finish()
     assert scan == n.Scan(scan.id, b"a/5", b"a0", 2) and io.finish() == []
     io.completed(n.StorageCompleted(write.id, {}))
     io.completed(n.StorageCompleted(scan.id, {b"a/6": b""}))
-    assert resumed == ["stored", {b"a/6": b""}]
+    assert resumed == [{b"a/6": b""}]
 
 
 def test_a_timer_resumes_its_work_once_unless_it_was_cancelled():

@@ -60,7 +60,9 @@ def test_queues_of_refused_posts_do_not_stall_a_group_with_a_silent_member(four)
     four.send("bob", GROUP, "mine")
     four.wait(30)
     assert "mine" in four.texts("carol")
-    assert {result.reason for queue in queues for result in queue} == {"refused"}
+    four.lose = lambda to, label: False
+    four.wait(60)
+    assert all(result.post_id for queue in queues for result in queue)
 
 
 def test_rounds_that_split_every_time_do_not_spin(four):

@@ -12,7 +12,7 @@ from sharness_protocol.firewall import patterns
 from sharness_protocol.firewall.normalization import Texts
 from sharness_protocol.firewall.policy import Subject, parse_policy
 from sharness_protocol.firewall.work import Work
-from watched import Watched
+from watched import Watched, reason
 
 USUAL = (
     "(?i)ignore (all )?previous",
@@ -182,3 +182,11 @@ def test_the_line_for_the_patterns_is_bounded(script, monkeypatch):
     assert {held.rule for held in script.held("bob")} == {
         "process.deny_text: too many posts are already waiting to be checked"
     }
+
+
+def test_a_full_record_is_signed_in_slices(script):
+    script.set_policy("bob", policy(["bad 7 "], "sign"))
+    _, results = flood(script, limits.RECORD_POSTS)
+    script.wait(5)
+    assert [n for n, result in enumerate(results) if reason(result) != "sent"] == [7]
+    assert script.most < limits.GATE_STEPS

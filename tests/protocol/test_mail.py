@@ -7,7 +7,7 @@ from colluders import KEY
 from liars import THREE, Liars
 from sharness_protocol.communication.messages import Bundle, Fetch, Head, Letter, Page
 from sharness_protocol.communication.records import CERTIFIED_RECORD, Claim, Kind
-from sharness_protocol.communication.router_wire import Delivery, SignedMessage, Welcome
+from sharness_protocol.communication.router_wire import Delivery, SignedMessage
 from sharness_protocol.communication.sealing import encrypt, seal
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
@@ -169,12 +169,16 @@ def test_a_source_that_gives_a_useless_page_is_dropped_for_another(liars, forge)
     signed = liars.record("bob", liars.post("bob"))
     for name in "bob", "carol":
         liars.say(name, Head(2, ask=False))
-    liars.say("dave", liars.page(signed))  # which nobody asked him for
     liars.say("bob", forge(liars, signed))
     assert (liars.head[0], sources(liars)) == (1, ["bob", "carol"])
     liars.say("carol", liars.page(signed))
     liars.wait(60)
     assert (liars.delivered, liars.notes["record_fetched"], sources(liars)) == (2, 1, [])
+
+
+def test_a_page_that_was_asked_for_in_an_earlier_life_is_taken(liars):
+    liars.say("dave", liars.page(liars.record("bob", liars.post("bob"))))
+    assert liars.head[0] == 2
 
 
 @pytest.mark.parametrize(("key", "records"), [(KEY, 1), (bytes(32), 0), (None, 0)])
@@ -212,7 +216,7 @@ def test_a_fetch_is_made_again_after_a_reconnect_or_if_its_page_was_overtaken(li
     for name in "bob", "carol":
         liars.say(name, Head(9, ask=False))
     liars.tell(n.LinkDown("router"))
-    liars.tell(n.Received("router", encode(Welcome(b"new", 0, False))))
+    liars.welcome()
     assert sources(liars) == ["bob", "bob"]
     page = liars.page(liars.record("bob", post := liars.post("bob")))
     liars.commit("bob", post)
@@ -234,6 +238,7 @@ def test_a_proposal_that_comes_early_is_answered_when_its_height_opens(
     first, post = liars.record("bob", liars.post("bob")), liars.post("carol")
     second = liars.record("carol", post)
     record = replace(second.record, height=2, previous=first.record.hash())
+    liars.say("bob", bundle := liars.proposal(first))
     liars.say(
         "carol",
         liars.proposal(replace(second, record=record, signature=keys_of("carol").sign(record.hash()))),
@@ -244,7 +249,6 @@ def test_a_proposal_that_comes_early_is_answered_when_its_height_opens(
     if by_page:
         liars.say("carol", liars.page(first))
     else:
-        liars.say("bob", bundle := liars.proposal(first))
         liars.endorse(bundle.proposal)
     signed = [said.claim.record for bundle, _ in liars.heard(Bundle) for said in bundle.statements]
     assert (record.hash() in signed, liars.notes["message_malformed"]) == (kept, 1)
@@ -258,13 +262,14 @@ def test_the_head_is_announced_until_each_member_has_it_even_across_a_restart(li
 
     liars.say("bob", Head(1, ask=False))
     assert told(1) == [THREE]
-    reminders = told(60)
+    reminders = told(25)
     assert set(reminders) == {("carol", "dave")} and 4 <= len(reminders) <= 5
     liars.restart()
     assert told(1) == [THREE]
     for name in THREE:
         assert leftovers(liars.storage)
         liars.say(name, Head(1, ask=False))
+    liars.wait(limits.ACKNOWLEDGE_DELAY)
     assert (liars.timers, leftovers(liars.storage)) == ({}, [])
 
 
@@ -272,7 +277,7 @@ def test_the_head_is_announced_again_on_a_new_link(liars):
     liars.wait(limits.ANNOUNCE_DELAY)
     liars.heard()
     liars.tell(n.LinkDown("router"))
-    liars.tell(n.Received("router", encode(Welcome(b"new", 0, False))))
+    liars.welcome()
     assert (Head(1, ask=True), THREE) in liars.heard(Head)
 
 

@@ -237,12 +237,13 @@ def test_a_gather_that_reaches_nobody_is_pending_and_then_expires(script):
     script.crash("router")
     callers = [script.ask("alice", request("gather", "k", timeout)) for timeout in (1, 300)]
     script.wait(61)
-    assert callers[0][0].details["waiting_for"] == ["agent:bob", "agent:carol"] and callers[1] == [None]
+    assert callers[0][0].details["waiting_for"] == ["agent:bob", "agent:carol"]
+    assert reason(callers[1][0]) == "expired"
     script.restart("alice")
     last = script.ask("alice", request("gather", "k"))
     script.start("router")
     assert script.settles(failed=True) and reason(last[0]) == "expired"
-    assert [each["kind"] for each in script.inbox("alice")] == ["result", "failure"]
+    assert script.inbox("alice")[-1]["reason"] == "expired"
 
 
 def test_a_gathers_result_is_held_for_a_bad_answer(script):

@@ -22,6 +22,7 @@ from sharness_protocol.communication.router_wire import (
     FROM_ROUTER,
     SIGNED_MESSAGE,
     Accepted,
+    Clock,
     Delivery,
     Hello,
     SignedMessage,
@@ -49,13 +50,15 @@ class Exchange:
     def __init__(self, **options):
         self.router, self.now = Router(REGISTRY_KEY, **options), 0
         self.heard, self.closed, self.timers, self.notes = defaultdict(list), [], {}, {}
+        self.clocks = []
         self.tell(n.Boot(bytes(32)))
 
     def tell(self, event):
         for effect in self.router.handle(event, self.now):
             match effect:
                 case n.Send(link, data):
-                    self.heard[link].append((COMMAND if link == FEED else FROM_ROUTER).decode(data))
+                    said = (COMMAND if link == FEED else FROM_ROUTER).decode(data)
+                    (self.clocks if isinstance(said, Clock) else self.heard[link]).append(said)
                 case n.Close(link):
                     self.closed.append(link)
                 case n.SetTimer(timer, delay):

@@ -8,7 +8,6 @@ from rooms import contract
 from sharness_protocol.communication.messages import Bundle
 from sharness_protocol.communication.records import (
     NO_HASH,
-    WHOLE_RECORD,
     WITHDRAWAL,
     Claim,
     Kind,
@@ -61,20 +60,9 @@ def test_a_refusal_says_why(liars, fields, answer):
     assert liars.answer("bob", liars.post("bob", **fields)) == answer
 
 
-@pytest.mark.parametrize(
-    ("options", "texts", "answer"),
-    [
-        ({}, ["veto", "veto"], WHOLE_RECORD),
-        ({}, ["veto", "fine"], "policy"),
-        ({}, ["veto"], "policy"),
-        ({"others": ("bob", "carol")}, ["veto", "veto"], "policy"),
-        ({"genesis": False}, ["veto", "veto"], "policy"),
-    ],
-)
-def test_a_whole_record_is_rejected_only_where_one_refusal_is_not_final(options, texts, answer):
-    liars = Liars(**options)
-    liars.set_policy(VETO)
-    assert liars.answer("bob", *(liars.post("bob", text) for text in texts)) == answer
+def test_a_withdrawal_passes_the_sign_gate_like_any_post(liars):
+    liars.set_policy("sign.deny = 'bob'")
+    assert liars.answer("bob", liars.post("bob", content=[], control={"kind": "withdraw"})) == "policy"
 
 
 def test_a_refusal_stands_for_its_height_whatever_happens_to_the_policy(liars):
@@ -190,7 +178,7 @@ def test_refusals_of_a_post_that_is_not_proposed_just_now_still_count(liars):
     liars.answer("bob", liars.post("bob"))
     liars.tell(n.LinkDown("router"))
     for round, name in enumerate(("bob", "carol", "dave")):
-        liars.vote(name, Kind.REFUSE, round, ONE, signed.posts[0], WHOLE_RECORD)
+        liars.vote(name, Kind.REFUSE, round, ONE, signed.posts[0], "policy_all")
     assert liars.ask(api.GetStatus()).outbox == []
 
 

@@ -51,9 +51,11 @@ def test_a_new_table_is_a_new_kind_of_write():
 
 def test_a_lone_commit_is_carried_and_does_not_fork():
     reached = set()
-    for run in runs(replace(FAULTS, setup=partial(stories.lone_commit, demands=MET)), 8):
+    for run in runs(replace(FAULTS, setup=partial(stories.lone_commit, demands=MET)), 40):
         assert not run.finding, described(run)
         reached |= run.counters.keys()
+        if {"lone_commit", "carry_signed"} <= reached:
+            break
     assert {"lone_commit", "carry_signed"} <= reached
 
 

@@ -28,7 +28,7 @@ class Speaker:
         if not isinstance(event, n.Request):
             return self.inner.handle(event, now)
         signed = SignedMessage.sign(
-            keys_of(self.name), card_of(self.name).id, (card_of("bob").id,), bytes(16), event.body
+            keys_of(self.name), card_of(self.name).id, (card_of("bob").id,), event.body * 8, event.body
         )
         return [n.Send("router", encode(Submit(0, encode(signed))))]
 
@@ -45,7 +45,8 @@ class Wire(Watcher):
 
     def bodies(self):
         deliveries = [(time, FROM_ROUTER.decode(data)) for time, data in self.arrived]
-        return [(t, SIGNED_MESSAGE.decode(d.message).body) for t, d in deliveries if isinstance(d, Delivery)]
+        messages = [(t, SIGNED_MESSAGE.decode(d.message)) for t, d in deliveries if isinstance(d, Delivery)]
+        return [(time, message.body) for time, message in messages if message.sender != card_of("bob").id]
 
 
 def run(effect=None, seed=0):

@@ -119,9 +119,15 @@ class Actor:
         return cast(Result, results[0])
 
     async def _loop(self) -> None:
+        offset = self._clock() - trio.current_time()
         while True:
-            await self._mailbox.wait(0 if self._storage or self._answers else self._next_alarm())
-            now = trio.current_time()
+            # Trio's clock stands still while the machine sleeps, so a long wait is taken in short ones.
+            until = self._next_alarm()
+            until = min(until, trio.current_time() + limits.CLOCK_POLL) if self._deadlines else until
+            await self._mailbox.wait(0 if self._storage or self._answers else until)
+            now, before = trio.current_time(), offset
+            if abs((offset := self._clock() - now) - before) > limits.CLOCK_TOLERANCE:
+                self._step(n.ClockJumped())
             while self._next_alarm() <= now:
                 timer = heapq.heappop(self._alarms)[1]
                 del self._deadlines[timer]

@@ -29,8 +29,14 @@ def _create(db: sqlite3.Connection) -> None:
     db.execute("CREATE TABLE kv (key BLOB NOT NULL UNIQUE, value BLOB NOT NULL, crc INTEGER NOT NULL)")
 
 
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create]
+def _allow_chains(db: sqlite3.Connection) -> None:
+    """No row changes. But version 1 would overlook the votes in a chain, and contradict them."""
+
+
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create, _allow_chains]
 """Entry i takes a store from version i to i + 1. They run together, in one transaction."""
+OLDEST_READABLE = 1
+"""Raise it with any migration that changes rows."""
 
 
 class StoreReader:
@@ -96,7 +102,7 @@ class StoreReader:
         return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
     def _prepare(self, version: int) -> None:
-        if version < len(MIGRATIONS):
+        if version < OLDEST_READABLE:
             raise DiskError(f"{self.path} is from an older sharness: start its owner once to upgrade it")
 
     def _version(self) -> int:

@@ -16,6 +16,12 @@ later NEXT_ROUND statements names that round or a higher one. A proposal must br
 and a certificate at least as high as any round that it names; by induction, that certificate is
 for the committed record. Nothing here depends on time, or on the order in which messages arrive.
 
+Where the quorum is everyone, there are two short cuts. An author that signs its own record says DURABLE
+at once, without staging it: the *early vote*. And a fresh proposal needs no justification, only a member
+that has staged nothing. Both are safe because every certificate then has every member's signature: if a
+record commits, each member but its author has staged it, and will never sign another. With four members
+one of those could be left out, and the history would fork.
+
 Which proposal to answer, what the verdict on it is and when a round has timed out are the caller's
 decisions. So is storing `ballot` and `kept()` before any statement in the ballot is sent.
 """
@@ -23,6 +29,7 @@ decisions. So is storing `ballot` and `kept()` before any statement in the ballo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..core import limits
 from ..core.encoding import Value, require
 from ..identity.keys import Keys
 from .members import Members, OpenRecord
@@ -77,6 +84,17 @@ class Offer(Struct, frozen=True):
     action: Certificate | None
 
 
+def early_votes(
+    members: Members, me: str, keys: Keys, round: int, record: OpenRecord
+) -> tuple[Statement, ...]:
+    """What the author of `record` says for it, in a round of a height at which it has said nothing yet."""
+    assert not members.f and record.signed.record.author == me
+    claims = [Claim(Kind.ACTION, round, record.hash), Claim(Kind.DURABLE, round, record.hash)]
+    claims += [Claim(Kind.NEXT_ROUND, round, NO_HASH)] if round else []
+    height = record.signed.record.height
+    return tuple(Statement(me, claim, keys.sign(claim.hash(members.id, height))) for claim in claims)
+
+
 class Agreement:
     def __init__(self, members: Members, me: str, keys: Keys, height: int, previous: bytes) -> None:
         self.members, self.height, self.previous = members, height, previous
@@ -96,6 +114,15 @@ class Agreement:
         for statement in ballot.statements:
             self.tally.add(statement)
 
+    def take_up(self, body: Body, votes: tuple[Statement, ...]) -> None:
+        """Begin with one's own record, for which `votes` went out before this height opened."""
+        assert not self.ballot.statements
+        self.restore(Ballot(votes[0], votes[1], votes[2] if votes[2:] else None, body.opened.hash), [body])
+
+    def take_contradictions(self) -> list[Contradiction]:
+        found, self.contradictions = self.contradictions, []
+        return found
+
     def kept(self) -> dict[bytes, Body]:
         """The bodies that the ballot refers to, by hash."""
         return self._kept
@@ -109,15 +136,66 @@ class Agreement:
         """The highest round that a quorum is known to have reached."""
         return self.tally.round_reached_by(self.members.q)
 
+    def proposers(self) -> list[str]:
+        """Who has an Offer in this round, in order of arrival."""
+        return [name for name, offer in self.offers.items() if offer.round == self.round]
+
+    def own_record(self) -> Body | None:
+        """The record of its own that this member has signed in this round."""
+        answer = self.ballot.answer
+        body = self._kept.get(answer.claim.record) if answer and self.answered else None
+        signed = answer and answer.claim.kind is Kind.ACTION
+        return body if body and signed and body.opened.signed.record.author == self._me else None
+
+    def leads(self, proposer: str) -> bool:
+        """Whether `proposer` has voted early for its Offer."""
+        offer, answer = self.offers[proposer], self.tally.answers.get(proposer)
+        own = Claim(Kind.ACTION, offer.round, offer.body.opened.hash)
+        return not self.members.f and answer is not None and answer.claim == own
+
+    @property
+    def contested(self) -> bool:
+        """Whether anyone has answered in this round, or another member has proposed in it."""
+        return bool(self.tally.answers_in(self.round) or set(self.proposers()) - {self._me})
+
+    @property
+    def lacks_only_votes(self) -> bool:
+        """Whether the next round would be this one again: one post, which some who are away could pass."""
+        offers = [self.offers[name].body.opened for name in self.proposers()]
+        answers = [said.claim for said in self.tally.answers.values() if said.claim.round == self.round]
+        return (
+            len(offers) == 1 == len(offers[0].posts)
+            and all(claim.record == offers[0].hash for claim in answers)
+            and any(claim.kind is Kind.REFUSE for claim in answers)
+            and not (self.ballot.staged or self.tally.round_reached_by(1) > self.round)
+        )
+
+    @property
+    def someone_staged(self) -> bool:
+        return any(said.claim.staged != NEVER_STAGED for said in self.tally.next_rounds.values())
+
+    @property
+    def early_vote_is_dead(self) -> bool:
+        """Whether another member has shown that it will never stage what this one last voted for early."""
+        if (vote := self.ballot.durable) is None or self.ballot.staged:
+            return False
+        round, action = vote.claim.round, Claim(Kind.ACTION, vote.claim.round, vote.claim.record)
+        left = (said.claim for name, said in self.tally.next_rounds.items() if name != self._me)
+        return any(claim.round > round and claim.staged == NEVER_STAGED for claim in left) or any(
+            said.claim.round == round and said.claim != action for said in self.tally.answers.values()
+        )
+
     def hear(self, statement: Statement) -> None:
         if self.tally.is_news(statement):
             self.members.check_statement(statement, self.height)
             if contradiction := self.tally.add(statement):
                 self.contradictions.append(contradiction)
 
-    def consider(self, proposer: str, proposal: Proposal, known: Body | None = None) -> None:
+    def consider(
+        self, proposer: str, proposal: Proposal, known: Body | None = None, *, replacing: bool = False
+    ) -> None:
         """Check a proposal and make it an Offer. `known` is its body, if that is already checked."""
-        if proposer in self.offers and self.offers[proposer].round >= proposal.round:
+        if proposer in self.offers and self.offers[proposer].round >= proposal.round and not replacing:
             return
         record = proposal.signed.record
         require((record.height, record.previous) == (self.height, self.previous), "the record is misplaced")
@@ -137,13 +215,15 @@ class Agreement:
             self.hear(statement)
         self.offers.pop(proposer, None)
         self.offers[proposer] = Offer(proposal.round, body, proposal.action)
-        self._enter(proposal.round)
+        self.enter(proposal.round)
 
     def _check_justified(self, proposal: Proposal) -> None:
         locked = proposal.lock.round if proposal.lock else NEVER_STAGED
         require(locked < proposal.round, "the record was not staged in an earlier round")
         signers = {statement.signer for statement in proposal.justification}
-        require(len(signers) >= self.members.q or proposal.round == 0, "the round is not justified")
+        free = proposal.round == 0 or not (self.members.f or proposal.lock or self.ballot.staged)
+        require(free or len(signers) >= self.members.q, "the round is not justified")
+        require(proposal.round <= limits.ROUNDS, "the round is beyond any that can be reached")
         for statement in proposal.justification:
             claim = statement.claim
             require(
@@ -167,16 +247,19 @@ class Agreement:
         if claim.kind is Kind.ACTION:
             self.ballot = replace(self.ballot, signed=record)
             self._keep(offer.body)
+            if not self.members.f and offer.body.opened.signed.record.author == self._me:
+                assert self.ballot.staged is None
+                self.ballot = replace(self.ballot, durable=self._say(Claim(Kind.DURABLE, self.round, record)))
 
     def advance(self) -> None:
         """Apply every rule that needs no decision from the caller."""
         self._stage()
-        self._enter(self.tally.round_reached_by(self.members.f + 1))
+        self.enter(self.tally.round_reached_by(self.members.f + 1))
 
     def give_up_round(self) -> None:
         # Waiting for a quorum keeps a cut-off member from running ahead of where the others can follow.
         if self.justified >= self.round:
-            self._enter(self.round + 1)
+            self.enter(self.round + 1)
 
     def decision(self) -> tuple[CertifiedRecord, Body] | None:
         for claim, durability in self.tally.certificates.items():
@@ -203,7 +286,7 @@ class Agreement:
             if (staged is None or staged.lock.round < claim.round) and (
                 found := self._endorsed(claim.record)
             ):
-                self._enter(claim.round)
+                self.enter(claim.round)
                 durable = self._say(Claim(Kind.DURABLE, claim.round, claim.record))
                 self.ballot = replace(
                     self.ballot, durable=durable, staged=Staged(claim.record, lock, found[1])
@@ -223,7 +306,7 @@ class Agreement:
                 action = certificate
         return (body, action) if body and action else None
 
-    def _enter(self, round: int) -> None:
+    def enter(self, round: int) -> None:
         if round > self.round:
             self.round = round
             staged = self.ballot.staged
@@ -233,6 +316,8 @@ class Agreement:
             )
 
     def _say(self, claim: Claim) -> Statement:
+        if self.ballot.durable and self.ballot.durable.claim == claim:
+            return self.ballot.durable  # it voted early
         statement = Statement(self._me, claim, self._keys.sign(claim.hash(self.members.id, self.height)))
         if self.tally.is_news(statement):
             self.tally.add(statement)

@@ -43,6 +43,10 @@ class OpenRecord(Struct, frozen=True):
     hash: bytes
     posts: Sequence[OpenPost]
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.signed.posts))
+
     @classmethod
     def trusted(cls, signed: SignedRecord) -> "OpenRecord":
         """For a record from one's own store, which was checked before it went in."""

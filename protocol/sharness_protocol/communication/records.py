@@ -18,8 +18,6 @@ NEVER_STAGED = -1
 
 WITHDRAWAL = {"kind": "withdraw"}
 """The control of an empty post, whose only job is to end a height at which its author gave up on one."""
-WHOLE_RECORD = "policy_all"
-"""The reason in a REFUSE whose signer's firewall rejects every post in the record, not just the one named."""
 
 
 class Post(Value, frozen=True):

@@ -31,6 +31,7 @@ from .router_wire import (
     TO_ROUTER,
     Accepted,
     Challenge,
+    Clock,
     Dismissed,
     Hello,
     Submit,
@@ -145,6 +146,7 @@ class Router:
             count, volume = limits.SENDER_MESSAGES_PER_SECOND, limits.SENDER_BYTES_PER_SECOND
             self._rates[card.id] = Bucket(count, 2 * count, now), Bucket(volume, volume, now)
         self._effects += CancelTimer(client.link), Note("connected_agents", len(self._by_agent))
+        self._effects.append(Send(client.link, encode(Clock(int(now * 1000)))))
         self._command(Follow(card.id, client.ticket, hello.epoch, hello.seen))
 
     def _command(self, command: Command) -> None:

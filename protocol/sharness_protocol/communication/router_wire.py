@@ -63,6 +63,12 @@ class Welcome(Value, frozen=True, tag="welcome"):
     resumed: bool
 
 
+class Clock(Value, frozen=True, tag="clock"):
+    """The Router's time, said before the Welcome. The first release neither sends nor reads it."""
+
+    now_ms: Count
+
+
 class Dismissed(Value, frozen=True, tag="dismissed"):
     """Why the Router is closing the link."""
 
@@ -97,6 +103,5 @@ class Delivery(Value, frozen=True, tag="delivery"):
 
 SIGNED_MESSAGE: Codec[SignedMessage] = Codec(SignedMessage)
 TO_ROUTER: Codec[Hello | Submit] = Codec(Hello | Submit)
-FROM_ROUTER: Codec[Challenge | Welcome | Dismissed | Accepted | Delivery] = Codec(
-    Challenge | Welcome | Dismissed | Accepted | Delivery
-)
+FromRouter = Challenge | Clock | Welcome | Dismissed | Accepted | Delivery
+FROM_ROUTER: Codec[FromRouter] = Codec(FromRouter)

@@ -10,6 +10,7 @@ None of this is stored, and none of it matters to safety.
 from collections.abc import Collection, Iterable
 
 from ..core import limits
+from .members import quorum
 
 
 class Turns:
@@ -31,6 +32,14 @@ class Turns:
     def preferred(self, round: int) -> str | None:
         return next(iter(self._line), None) if round == 0 else self._first(self._rivals, round)
 
+    def after(self, author: str) -> str | None:
+        """Who is first in line once `author` has been served."""
+        return next((name for name in self._line if name != author), None)
+
+    def next_round_of(self, name: str, height: int, least: int) -> int:
+        """The first round, from `least` on, in which the rotation prefers `name` to everyone."""
+        return least + (self._names.index(name) - height - least) % len(self._names)
+
     def must_wait(self, author: str) -> bool:
         """Whether `author` already has a place in the line, and it is not the first."""
         return author in self._line and author != self.preferred(0)
@@ -51,12 +60,17 @@ class Turns:
 
     def committed(self, author: str, round: int, grace_ran_out: bool) -> None:
         absent = self.preferred(0)
-        if round > 0:
+        everyone = quorum(len(self._names)) == len(self._names)
+        if round > 0 and not everyone:
             self._line.clear()  # the members' lines may differ, so all start again
         elif grace_ran_out and absent is not None:
             del self._line[absent]
             self._missed[absent] += 1
         self._line.pop(author, None)
+        if everyone:  # leaders do not hear their own proposals back, so only a rotation is common to all
+            start = self._names.index(author)
+            rotated = self._names[start:] + self._names[:start]
+            self._line = {name: None for name in rotated if name in self._line}
         self._served[author], self._missed[author] = self._height, 0
         self._rivals.clear()
         self._height += 1

@@ -49,21 +49,32 @@ class Entropy:
 
 class Io:
     def __init__(self, seed: bytes) -> None:
-        self.now = 0.0
+        self.now = self.local_now = 0.0
+        """The time that members go by, and this machine's own. They differ by `correct_clock`."""
+        self._correction = 0.0
         self.random = Entropy(seed).take
         self._last_id = 0
         self._batch: dict[bytes, bytes | None] = {}
-        self._after_batch: list[Then] = []
         self._reads: list[Read | Scan] = []
         self._ungated: list[Effect] = []
         self._said: list[Effect] = []
         self._gate: deque[tuple[int, list[Effect]]] = deque()  # unfinished writes, and what each holds back
         self._waiting: dict[int, WithRows] = {}
         self._timers: dict[str, Then] = {}
+        self._alarms: dict[str, float] = {}
 
     @property
     def now_ms(self) -> int:
         return int(self.now * 1000)
+
+    def begin(self, local_now: float) -> None:
+        self.now, self.local_now = local_now + self._correction, local_now
+
+    def correct_clock(self, correction: float) -> None:
+        if correction != self._correction:
+            self._correction = correction
+            self.begin(self.local_now)
+            self.reset_alarms()
 
     def next_id(self) -> int:
         self._last_id += 1
@@ -74,10 +85,6 @@ class Io:
 
     def delete(self, key: bytes) -> None:
         self._batch[key] = None
-
-    def when_stored(self, then: Then) -> None:
-        """Go on once this Event's writes have completed."""
-        self._after_batch.append(then)
 
     def read(self, keys: Sequence[bytes], then: WithRows) -> None:
         self._ask(Read(self.next_id(), keys), then)
@@ -112,7 +119,16 @@ class Io:
         self._timers[timer] = then
         self._ungated.append(SetTimer(timer, delay))
 
+    def set_alarm(self, timer: str, at: float, then: Then) -> None:
+        """A Timer for a time of day, which stays right when the machine sleeps or its clock is set."""
+        self._alarms[timer] = at
+        self.set_timer(timer, max(0.0, at - self.now), then)
+
+    def reset_alarms(self) -> None:
+        self._ungated += (SetTimer(timer, max(0.0, at - self.now)) for timer, at in self._alarms.items())
+
     def cancel_timer(self, timer: str) -> None:
+        self._alarms.pop(timer, None)
         if self._timers.pop(timer, None) is not None:
             self._ungated.append(CancelTimer(timer))
 
@@ -120,6 +136,7 @@ class Io:
         return timer in self._timers
 
     def fired(self, timer: str) -> None:
+        self._alarms.pop(timer, None)
         if timer in self._timers:
             self._timers.pop(timer)()
 
@@ -127,18 +144,17 @@ class Io:
         """Open the gate as far as this completion allows, and resume the work that waited for it."""
         if self._gate and self._gate[0][0] == event.request:
             self._ungated += self._gate.popleft()[1]
-        self._waiting.pop(event.request)(event.rows)
+        else:
+            self._waiting.pop(event.request)(event.rows)
 
     def finish(self) -> list[Effect]:
         """End the Event, and return its Effects."""
         effects, self._ungated = self._ungated, []
-        if self._batch or self._after_batch:
+        if self._batch:
             write = Write(self.next_id(), self._batch)
             effects.append(write)
             self._gate.append((write.id, []))
-            stored = self._after_batch
-            self._waiting[write.id] = lambda rows: [then() for then in stored]
-            self._batch, self._after_batch = {}, []
+            self._batch = {}
         if self._reads:
             effects += self._reads
             self._reads = []

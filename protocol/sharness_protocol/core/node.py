@@ -73,6 +73,10 @@ class Verdict(Struct, frozen=True):
     reason: str = ""
 
 
+class ClockJumped(Struct, frozen=True):
+    """The time of day moved, and Timers did not: the machine slept, or its clock was set."""
+
+
 class Request(Struct, frozen=True):
     """A call from the local agent or its owner, to be answered by one Reply."""
 
@@ -80,7 +84,7 @@ class Request(Struct, frozen=True):
     body: Any
 
 
-Event = Boot | Received | LinkUp | LinkDown | TimerFired | StorageCompleted | Chosen | PolicyChanged | Verdict | Request  # fmt: skip # noqa: E501
+Event = Boot | ClockJumped | Received | LinkUp | LinkDown | TimerFired | StorageCompleted | Chosen | PolicyChanged | Verdict | Request  # fmt: skip # noqa: E501
 
 
 class Send(Struct, frozen=True):

@@ -49,6 +49,16 @@ class Stalled(Struct, frozen=True):
     waiting_for: list[str]
 
 
+class Unsent(Struct, frozen=True):
+    post_id: str
+    address: str
+    content: list[dict[str, Any]]
+    sent_at: str
+    expires_at: str | None
+    waiting_for: list[str]
+    can_cancel: bool
+
+
 class Status(Struct, frozen=True):
     address: str
     card: Card | None
@@ -57,7 +67,7 @@ class Status(Struct, frozen=True):
     registry_connected: bool
     outbox: list[Stalled]
     problems: dict[str, str]
-    """What the owner should look at, by subject: `registry`, `router`, `policy`, `loop_breaker`."""
+    """What the owner should look at, by subject: `registry`, `router`, `policy`, `loop_breaker`, `clock`."""
 
 
 class Call(Struct, Generic[Result], frozen=True):
@@ -146,6 +156,20 @@ class SettleHeld(Call[int], frozen=True):
     release: bool
     held_ids: list[str] | None = None
     address: str | None = None
+
+
+class ReadOutbox(Call[list[Unsent]], frozen=True):
+    """One page of the posts that are not certified yet, oldest first, from after the post id `after`."""
+
+    address: str | None = None
+    after: str = ""
+    limit: int = 100
+
+
+class CancelPost(Call[None], frozen=True):
+    """Takes back a post that cannot have been certified. Its send fails as `cancelled`."""
+
+    post_id: str
 
 
 class ReadDecisions(Call[list[Decision]], frozen=True):

@@ -7,8 +7,9 @@ words that wait for it.
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from ..communication.members import conversation_id
-from ..communication.router_wire import SignedMessage, Welcome
 from ..core import node as n
 from ..core.encoding import Malformed
 from ..core.failures import Failure
@@ -22,12 +23,14 @@ from .delivery.held import HeldDeliveries
 from .delivery.inbox import Inbox
 from .delivery.pipeline import Pipeline
 from .gatekeeper import Gatekeeper
+from .links.hub_clock import HubClock
 from .links.registry_link import RegistryLink
 from .links.router_link import RouterLink
 from .loader import Loaded, Loader
 from .sending.gathers import Gathers
 from .sending.intake import Intake
 from .sending.receipts import Receipts
+from .sending.unsent import UnsentPosts
 from .settings import REGISTRY, ROUTER, Settings
 from .store import tables as t
 from .store.scope import Scope
@@ -44,7 +47,7 @@ class Endpoint:
         if isinstance(event, n.Boot):
             self._boot(event.seed)
         io = self._io
-        io.now = now
+        io.begin(now)
         if isinstance(event, n.StorageCompleted):
             io.completed(event)
         elif isinstance(event, n.TimerFired):
@@ -65,6 +68,8 @@ class Endpoint:
 
     def _route(self, loaded: Loaded, output: Output) -> None:
         seat = loaded.conversation.seat
+        if isinstance(output, PostFailed) and output.reason == "expired" and self._clock.is_out:
+            output = replace(output, message=f"{output.message} ({self._clock.problem})", blames_clock=True)
         match output:
             case Committed(post):
                 self._gates.learn(post.post)
@@ -78,11 +83,17 @@ class Endpoint:
                 self._receipts.failed(receipt, seat.members.names, reason, message)
         if output.post.post.control is not None:
             self._gathers.follow(seat, output)
+        if output.post.post.expires_at is not None and not isinstance(output, Committed):
+            skewed = isinstance(output, PostFailed) and output.blames_clock
+            self._clock.doubt(
+                f"this machine's clock disagrees with one at {seat.address}" if skewed else None
+            )
 
     def _boot(self, seed: bytes) -> None:
         self._io = io = Io(seed)
         settings = self._settings
-        self._router = RouterLink(io, settings)
+        self._clock = HubClock(io)
+        self._router = RouterLink(io, settings, self._clock, lambda: self._loader.reconnected())
         self._registry = RegistryLink(io, settings, self._router.registered)
         self._gates = Gatekeeper(io, self._first_policy)
         self._inbox = Inbox(io)
@@ -94,6 +105,7 @@ class Endpoint:
         self._intake = Intake(
             io, settings, self._loader, self._registry, self._gates, self._receipts, self._gathers
         )
+        self._unsent = UnsentPosts(io, settings.name, self._loader, self._gathers)
         found: n.Rows = {}
         for table in (t.TRIPPED, t.GATHERS, t.UNFINISHED, t.BUSY):
             io.scan(table.prefix, found.update)
@@ -130,6 +142,9 @@ class Endpoint:
                     self._io.emit(n.Reply(id, failure))
             case n.LinkDown(link, reason):
                 (self._router if link == ROUTER else self._registry).down(reason)
+            case n.ClockJumped():
+                self._io.reset_alarms()
+                self._router.reconnect()  # the link has probably died, and a new one brings the Router's time
             case n.Verdict():
                 self._gates.verdict(event)
             case n.PolicyChanged():
@@ -138,11 +153,8 @@ class Endpoint:
     def _receive(self, link: str, data: bytes) -> None:
         if link == REGISTRY:
             return self._registry.receive(data)
-        heard = self._router.receive(data)
-        if isinstance(heard, SignedMessage):
-            self._loader.receive(heard)
-        elif isinstance(heard, Welcome):
-            self._loader.reconnected()
+        if arrival := self._router.receive(data):
+            self._loader.receive(arrival)
 
     def _serve(self, request: int, body: object) -> None:
         match body:
@@ -162,6 +174,10 @@ class Endpoint:
                 self._held.read(request, body)
             case api.SettleHeld():
                 self._held.settle(request, body)
+            case api.ReadOutbox():
+                self._unsent.read(request, body)
+            case api.CancelPost(post_id):
+                self._unsent.cancel(request, post_id)
             case api.ReadDecisions(limit):
                 self._gates.read_log(request, limit)
             case api.ReadContracts(address):
@@ -181,15 +197,16 @@ class Endpoint:
         problems = {
             "router": None if router.connected else router.problem,
             "registry": registry.trouble,
+            "clock": self._clock.problem,
             "policy": self._gates.error,
             "loop_breaker": "; ".join(f"holding {at} ({rule})" for at, rule in self._held.tripped.items()),
         }
-        stalled = [
-            api.Stalled(conversation.seat.address, len(conversation.outbox), conversation.waiting_for())
-            for conversation in self._loader
-            if conversation.outbox
-        ]
         told = {subject: problem for subject, problem in problems.items() if problem}
         return api.Status(
-            f"agent:{self._settings.name}", registry.card, router.connected, registry.connected, stalled, told
+            f"agent:{self._settings.name}",
+            registry.card,
+            router.connected,
+            registry.connected,
+            self._loader.stalled(),
+            told,
         )

@@ -1,5 +1,6 @@
-"""An agent's private keys, and signature checks. All cryptography is libsodium's."""
+"""An agent's private keys, and signature checks. Signing and encrypting are libsodium's."""
 
+import hmac
 from functools import lru_cache
 
 from nacl import bindings
@@ -14,11 +15,16 @@ class Keys:
     def __init__(self, secret: bytes) -> None:
         self.signing_key, self._signing = bindings.crypto_sign_seed_keypair(digest("signing-seed", secret))
         self.encryption_key, self._decrypting = bindings.crypto_box_seed_keypair(digest("box-seed", secret))
+        self._tagging = digest("tag-seed", secret)
         self.shared_with = lru_cache(maxsize=1024)(self._shared_with)
 
     def sign(self, hashed: bytes) -> bytes:
         """Sign a tagged hash. Nothing else is ever signed, so no signature can pass for another kind."""
         return bindings.crypto_sign(hashed, self._signing)[:64]
+
+    def tag(self, data: bytes) -> bytes:
+        """Sixteen bytes that are always the same for `data`, and that nobody else can compute."""
+        return hmac.digest(self._tagging, data, "sha256")[:16]
 
     def _shared_with(self, encryption_key: bytes) -> bytes:
         return bindings.crypto_box_beforenm(encryption_key, self._decrypting)

@@ -171,7 +171,7 @@ class Firewall(Watcher):
             return
         for post in self._traffic.records[claim.record].posts:
             words, since = _words(post.author, post.content), self._since(post.id)
-            exempt = post.author == node or post.control.get("kind") == "withdraw"
+            exempt = post.author == node
             if claim.kind == "ACTION":
                 if not exempt and not self._may_pass(node, "sign", words, since):
                     self.fail(f"{node} signed {post.id} against its policy")

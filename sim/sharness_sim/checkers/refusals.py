@@ -24,6 +24,7 @@ class Refusals(Watcher):
         self._model, self._histories, self._traffic = model, histories, traffic
         self._skew, self._strict = skew, strict
         self._refusers: dict[str, set[str]] = defaultdict(set)  # by post id
+        self._vetoed: set[str] = set()
         traffic.on_statement.append(self._said)
 
     def stepped(self, node: str, event: n.Event, effects: Sequence[n.Effect]) -> None:
@@ -40,7 +41,7 @@ class Refusals(Watcher):
             return
         if not self._refusers[id]:
             self.fail(f"{author}'s post {id} failed, and nobody refused it")
-        if self._strict and self._refusers[id].isdisjoint(self._histories.honest):
+        if self._strict and id not in self._vetoed and self._refusers[id].isdisjoint(self._histories.honest):
             self.fail(f"{author}'s post {id} failed, and only faulty members refused it")
 
     def _any_contract(self) -> bool:
@@ -58,6 +59,8 @@ class Refusals(Watcher):
                     self.fail(f"{name} signed {post.id}, which had expired before it was proposed")
             elif post.hash == claim.post or claim.reason == "policy_all":
                 self._refusers[post.id].add(name)
+                if said.height == 0:  # nobody can be made a member against its will
+                    self._vetoed.add(post.id)
                 if not honest or post.control or claim.reason.startswith("policy"):
                     continue  # the checkers of the norms and of the firewall judge those
                 if not (expiry <= now + self._skew if claim.reason == "expired" else self._any_contract()):

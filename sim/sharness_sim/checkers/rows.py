@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from sharness_protocol.endpoint.store import tables
+from sharness_protocol.endpoint.store.rows import StoredBody
 
 Rows = Mapping[bytes, bytes]
 
@@ -39,6 +40,12 @@ def outbox_of(key: bytes) -> bytes | None:
     """The conversation, if this row holds a post that waits to be certified."""
     place = _place(tables.OUTBOX, key)
     return place and place[0]
+
+
+def signed_body(key: bytes, value: bytes | None) -> tuple[bytes, StoredBody] | None:
+    """The record's hash and the record, if this row holds one that has been voted for."""
+    place = _place(tables.BODIES, key)
+    return (place[1], tables.BODIES.decode(value)) if place and value else None
 
 
 def accused(key: bytes) -> str | None:

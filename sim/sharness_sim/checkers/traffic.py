@@ -1,9 +1,10 @@
 """An honest member believes, and passes on, only what is really signed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from sharness_protocol.communication.messages import Bundle, Proposal
 from sharness_protocol.communication.records import Claim, Statement
@@ -14,6 +15,7 @@ from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
 from ..engine.world import EPOCH
 from ..wiretap import Wiretap
+from . import rows
 from .verifying import Invalid, Record, Verifier
 
 
@@ -58,6 +60,7 @@ class Traffic(Watcher):
         """By post id: when it was first."""
         self.on_proposal: list[Callable[[Verifier, int, Record], None]] = []
         self.on_statement: list[Callable[[Said], None]] = []
+        self._own: dict[tuple[str, bytes], Proposal] = {}  # records that their authors have stored
         self._verifiers: dict[bytes, Verifier] = {}
         self._heights: dict[tuple[bytes, int], _Height] = defaultdict(_Height)
 
@@ -65,6 +68,11 @@ class Traffic(Watcher):
         if conversation not in self._verifiers:
             self._verifiers[conversation] = Verifier(conversation, names)
         return self._verifiers[conversation]
+
+    def stored(self, node: str, changes: Mapping[bytes, bytes | None]) -> None:
+        for found in (rows.signed_body(key, value) for key, value in changes.items()):
+            if found and found[1].signed.record.author == node:
+                self._own[node, found[0]] = Proposal(0, found[1].signed, found[1].key)
 
     def stepped(self, node: str, event: n.Event, effects: Sequence[n.Effect]) -> None:
         self.step += 1
@@ -93,6 +101,10 @@ class Traffic(Watcher):
                 continue
             seen.statements.add(statement)
             said = Said(verifier, height, statement.signer, statement.claim, statement.signature)
+            if verifier.unanimous and (own := self._own.get((said.signer, said.claim.record))):
+                # A leader votes as it proposes, and a Crash may let the vote out alone.
+                own = replace(own, round=said.claim.round)
+                self._proposed(seen, verifier, own, verifier.proposal(own, said.signer, height))
             self._count(seen, said.signer, said.claim)
             if said.signer in self._honest and (problem_with_it := self._groundless(seen, said)):
                 where = f"in round {said.claim.round} of height {height}"

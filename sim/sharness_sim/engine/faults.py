@@ -108,6 +108,7 @@ class Suspend(Pause, frozen=True):
         host.delay_timers(self.seconds)
         for link in host.links.values():
             link.close()
+        host.notice_clock()
 
 
 class ClockSkew(_ProcessFault, frozen=True):
@@ -123,7 +124,9 @@ class ClockSkew(_ProcessFault, frozen=True):
         _check_seconds(self, abs(self.seconds))
 
     def apply(self, model: SystemModel) -> None:
-        model.host(self.node).clock_error = self.seconds
+        host = model.host(self.node)
+        host.clock_error = self.seconds
+        host.notice_clock()
 
 
 class _SideFault(Fault, frozen=True):

@@ -168,6 +168,15 @@ class Host:
             case _:
                 raise TypeError(f"{self.name} returned {effect!r}, which is not an Effect")
 
+    def notice_clock(self) -> None:
+        life = self.lives
+
+        def notice() -> None:
+            if self.node is not None and self.lives == life:
+                self.step(n.ClockJumped())
+
+        self._model.schedule(f"clock {self.name}", self.name, 0, notice)
+
     def delay_timers(self, seconds: float) -> None:
         for timer in self.timers.values():
             timer.due += seconds

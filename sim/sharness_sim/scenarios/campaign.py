@@ -47,7 +47,8 @@ NAMES = ("alice", "bob", "carol", "dave", "erin", "frank", "grace", *(f"member{i
 FAULTS_UNTIL = 10
 CALM_AT = 20
 HORIZON = 90
-"""Virtual seconds from `calm` in which every post must end, and from `reformed` in which traffic must."""
+"""Virtual seconds from `calm` in which every post must end. Traffic gets longer, since members that have
+been ignored until `reformed` may wait as long again before they repeat themselves."""
 
 LINKS = {"instant": 45, "fast": 39, "slow": 8, "narrow": 8}
 """With instant links, Messages can come in any order. The numbers are weights."""
@@ -198,7 +199,7 @@ class Campaign:
         if self.plot.spares_genesis or not self.faulty:
             model.declare(BoundedEventually("honest posts end", self._posts_ended, HORIZON, after="calm"))
         model.declare(
-            BoundedEventually("all goes quiet at one head", self._all_quiet, HORIZON, after="reformed")
+            BoundedEventually("all goes quiet at one head", self._all_quiet, 4 * HORIZON, after="reformed")
         )
 
     def _reform(self) -> None:

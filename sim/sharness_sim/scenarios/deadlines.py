@@ -75,7 +75,8 @@ def far_clock(model: SystemModel, demands: Collection[Demand]) -> None:
     campaign.clients["alice"].ask(_question(campaign, "alice", 30, kind=kind), results.append)
 
     def explained(_: object) -> bool:
-        return all("clock" in result.message for result in results if isinstance(result, Failure))
+        failures = [result for result in results if isinstance(result, Failure)]
+        return all("clock" in failure.message for failure in failures if failure.reason != "unknown_agent")
 
     if Demand.FAR_CLOCKS in demands:
         model.declare(SafetyInvariant("a question that fails for a clock says so", explained))

@@ -15,5 +15,5 @@ class Demand(StrEnum):
     NARROW_LINKS = "a large post crosses a narrow link in about the time that its bytes take"
 
 
-MET: frozenset[Demand] = frozenset()
+MET: frozenset[Demand] = frozenset(Demand) - {Demand.TIMELY_ANSWERS}
 """What every campaign asks."""

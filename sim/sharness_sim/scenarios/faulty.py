@@ -14,7 +14,6 @@ from sharness_protocol.communication.records import (
     CERTIFIED_RECORD,
     NEVER_STAGED,
     NO_HASH,
-    WHOLE_RECORD,
     WITHDRAWAL,
     Certificate,
     CertifiedRecord,
@@ -210,7 +209,7 @@ class FaultyMember:
         refusal = Claim(Kind.REFUSE, round, record.hash(), post=record.posts[0], reason="policy")
         if self._does("refuse", 0.5):
             post = self._random.choice(record.posts)
-            whole = replace(refusal, reason=WHOLE_RECORD)
+            whole = replace(refusal, reason="policy_all")  # as the first release may say
             yield from voice.vote(
                 record.height, whole if post == refusal.post else replace(refusal, post=post)
             )

@@ -71,7 +71,9 @@ def lone_commit(model: SystemModel, demands: Demands) -> None:
 
     campaign = Campaign(model, 4, demands)
     campaign.unrest(but=["links"])
-    campaign.chatter(9)
+    campaign.post("bob", "first", 0)
+    for number in range(6):
+        campaign.post(model.random.choice(campaign.names), f"p{number}", model.random.uniform(1, 5))
     campaign.checkers.histories.on_record.append(committed)
     for name in ("bob", "carol", "dave"):
         _hide(campaign, name, FAULTS_UNTIL, partial(hidden, name))

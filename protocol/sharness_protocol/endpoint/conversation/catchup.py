@@ -6,20 +6,21 @@ from ...core.encoding import ordinal
 from ...core.node import Rows
 from ..store import tables as t
 from ..store.scope import Scope
+from .patience import Patience
 from .seat import Seat
 
 _SLOWEST_PAGE = limits.CATCH_UP_BYTES / limits.SLOWEST_LINK_BYTES_PER_SECOND
 
 
 class CatchUp:
-    def __init__(self, scope: Scope, seat: Seat, records: int) -> None:
-        self._scope, self._seat = scope, seat
+    def __init__(self, scope: Scope, seat: Seat, patience: Patience, records: int) -> None:
+        self._scope, self._seat, self._patience = scope, seat, patience
         self._records = records
         self._heads = dict.fromkeys(seat.peers, 0)  # how many records each peer has shown or said it has
         self._announcements = 0
         self._announcing = False
         self._source: str | None = None
-        self._patience = limits.FETCH_TIMEOUT
+        self._fetch_timeout = limits.FETCH_TIMEOUT
         self._serving: set[str] = set()
 
     @property
@@ -34,6 +35,12 @@ class CatchUp:
         """Announce this head once the conversation has been quiet for a moment."""
         self._records, self._announcements, self._announcing = records, 0, True
         self._scope.set_timer("announce", limits.ANNOUNCE_DELAY, self._announce)
+
+    def restarted(self) -> None:
+        """Nobody may have heard of its last commit, and nobody will say so unasked."""
+        if self._records:
+            self.advanced(self._records)
+            self._announcements = 1
 
     def learn(self, peer: str, records: int) -> None:
         if records > self._heads.get(peer, records):
@@ -62,16 +69,14 @@ class CatchUp:
             start, most = prefix + ordinal(fetch.start), limits.CATCH_UP_RECORDS
             self._scope.io.scan(prefix, found, start=start, limit=most, max_bytes=limits.CATCH_UP_BYTES)
 
-    def expects(self, peer: str) -> bool:
-        return peer == self._source
-
-    def fetched(self, page: Page, gained: int) -> None:
+    def fetched(self, peer: str, page: Page, gained: int) -> None:
         """Stay with a source only while it gives full pages, so that a liar cannot drip-feed us."""
-        assert self._source is not None
+        if peer != self._source:  # it was asked for in an earlier life, or long ago
+            return self.learn(peer, page.total if gained else 0)
         full = gained >= limits.CATCH_UP_RECORDS // 2 or sum(map(len, page.records)) > limits.CATCH_UP_BYTES
         raced = not gained and page.records and page.start + len(page.records) <= self._records
         head = page.total if gained or raced else min(page.total, self._records)
-        self._patience = limits.FETCH_TIMEOUT
+        self._fetch_timeout = limits.FETCH_TIMEOUT
         self._stop_fetching(head, rotate=not (gained and full))
 
     def reconnected(self) -> None:
@@ -85,14 +90,14 @@ class CatchUp:
             self._source = next((peer for peer, has in self._heads.items() if has > self._records), None)
             if self._source is not None:
                 self._seat.send(Fetch(self._records), [self._source])
-                self._scope.set_timer("fetch", self._patience, self._fetch_timed_out)
+                self._scope.set_timer("fetch", self._fetch_timeout, self._fetch_timed_out)
         elif self._heads[self._source] <= self._records:
             self._stop_fetching(self._heads[self._source], rotate=False)
             self.advance()
 
     def _fetch_timed_out(self) -> None:
         # Its head is forgotten: a peer that really is ahead will go on saying so.
-        self._patience = min(2 * self._patience, _SLOWEST_PAGE)
+        self._fetch_timeout = min(2 * self._fetch_timeout, _SLOWEST_PAGE)
         self._stop_fetching(0, rotate=True)
 
     def _announce(self) -> None:
@@ -103,8 +108,7 @@ class CatchUp:
         self._announcements += 1
         self._announcing = bool(self._unconfirmed())
         if self._announcing:
-            delay = min(limits.ANNOUNCE_DELAY * 2 ** min(self._announcements, 16), limits.ANNOUNCE_DELAY_MAX)
-            self._scope.set_timer("announce", delay, self._announce)
+            self._scope.set_timer("announce", self._patience.delay(2 * limits.ANNOUNCE_DELAY), self._announce)
 
     def _unconfirmed(self) -> tuple[str, ...]:
         return tuple(peer for peer in self._seat.peers if self._heads[peer] < self._records)

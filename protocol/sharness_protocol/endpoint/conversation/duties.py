@@ -19,6 +19,16 @@ from .outputs import Committed
 from .seat import Seat
 
 
+def unfit(ledger: Ledger, post: OpenPost, now: float | None) -> str:
+    """The reason why `post` may not come next, if there is one. Without `now`, no clock is asked."""
+    said = post.post
+    if (said.control is not None or ledger.contracts.run) and (objection := ledger.objection(post, now)):
+        return objection.reason
+    return (
+        "expired" if now is not None and said.expires_at is not None and said.expires_at <= now * 1000 else ""
+    )
+
+
 class Norms:
     def __init__(self, scope: Scope, seat: Seat, outbox: Outbox, rows: Rows) -> None:
         self._scope, self._io, self._me, self._outbox = scope, scope.io, seat.me, outbox
@@ -37,11 +47,14 @@ class Norms:
     def one_at_a_time(self) -> bool:
         return self.ledger.contracts.run is not None
 
-    def objection(self, post: OpenPost) -> str | None:
-        if post.post.control is None and self.ledger.contracts.run is None:
-            return None
-        objection = self.ledger.objection(post, max(self._io.now, self._woken))
-        return objection.reason if objection else None
+    @property
+    def wakes_at(self) -> float | None:
+        return self._wake_at
+
+    @property
+    def now(self) -> float:
+        """An alarm may ring a hair early."""
+        return self._woken if 0 < self._woken - self._io.now < limits.CLOCK_TOLERANCE else self._io.now
 
     def keep_secret(self, id: str, secret: Secret) -> None:
         self._secrets[id] = secret
@@ -52,6 +65,8 @@ class Norms:
         ledger, kind = self.ledger, (post.post.control or {}).get("kind")
         governed = ledger.contracts.run is not None or kind in ("propose", "decide")
         happenings = ledger.apply(post, self._io.now)
+        if kind and happenings:
+            self._retry_delay = limits.DUTY_STAGGER
         if governed:
             self._scope.put(t.CONTRACTS, ledger.contracts)
         for happening in happenings:
@@ -67,9 +82,9 @@ class Norms:
             self._retry_at = self._io.now + self._retry_delay
             self._retry_delay = min(2 * self._retry_delay, limits.DUTY_RETRY_MAX)
 
-    def advance(self, standing: Contracts) -> None:
-        """Post what is due, and store what has changed. `standing` is what the owner accepts unasked."""
-        ledger = self.ledger
+    def advance(self, standing: Contracts) -> bool:
+        """Post what is due, and say whether anything was. `standing` is what the owner accepts unasked."""
+        ledger, before = self.ledger, len(self._outbox)
         if ledger.operations or ledger.contracts.run or ledger.contracts.proposed or self.busy:
             self._wake(self._do_duties(standing))
         for id in ledger.take_changed():
@@ -79,6 +94,7 @@ class Norms:
                 self._scope.delete(t.OPERATIONS, id)
                 if self._secrets.pop(id, None):
                     self._scope.delete(t.SECRETS, id)
+        return len(self._outbox) > before
 
     def _woke(self, due: float) -> None:
         self._woken, self._wake_at = due, None
@@ -96,7 +112,7 @@ class Norms:
 
     def _do_duties(self, standing: Contracts) -> float | None:
         """Post what is due, and say when something next will be."""
-        ledger, now = self.ledger, max(self._io.now, self._woken)
+        ledger, now = self.ledger, self.now
         later: list[float] = []
         for operation in list(ledger.operations.values()):
             if operation.question.kind == "gather":
@@ -116,8 +132,6 @@ class Norms:
         for offer in ledger.contracts.proposed.values():
             if self._me not in offer.accepted and standing.accepts(offer.proposer, offer.contract.hash()):
                 duties.append((0, c.Decide(offer.id, "accept"), []))
-        if not duties:
-            self._retry_delay = limits.DUTY_STAGGER
         for due, control, content in duties:
             if max(due, self._retry_at) > now:
                 later.append(max(due, self._retry_at))
@@ -129,5 +143,5 @@ class Norms:
         if at is None:
             self._scope.cancel_timer("norms")
         elif at != self._wake_at:
-            self._scope.set_timer("norms", max(0.0, at - self._io.now), partial(self._woke, at))
+            self._scope.set_alarm("norms", at, partial(self._woke, at))
         self._wake_at = at

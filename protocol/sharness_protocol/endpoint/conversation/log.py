@@ -1,5 +1,6 @@
 """One conversation at one Endpoint: it routes members' messages to its parts, and commits records."""
 
+import math
 from collections import deque
 
 from ...communication.agreement import Body
@@ -16,6 +17,7 @@ from .catchup import CatchUp
 from .duties import Norms
 from .outbox import Outbox, Room
 from .outputs import Output, PostFailed
+from .patience import Patience
 from .seat import Seat
 from .validation import Judge
 from .voting import Voting
@@ -24,74 +26,99 @@ from .voting import Voting
 class Conversation:
     """Give it messages and posts, and then call `advance`. `rows` are its LIVE rows."""
 
-    def __init__(self, scope: Scope, seat: Seat, gates: Gatekeeper, room: Room, rows: Rows) -> None:
+    def __init__(
+        self, scope: Scope, seat: Seat, gates: Gatekeeper, room: Room, patience: Patience, rows: Rows
+    ) -> None:
         self._scope, self._io, self._gates, self.seat = scope, scope.io, gates, seat
         self._chartered = bool(rows)
         self._outputs: list[Output] = []
         self.head = head = scope.get(t.HEAD, rows) or Summary(scope.id, seat.members.names, 0, NO_HASH, 0, 0)
-        self.outbox = Outbox(scope, seat, room, self._report, rows)
+        self.outbox = Outbox(scope, seat, room, self._report, head.records, rows)
         self.norms = Norms(scope, seat, self.outbox, rows)
-        judge = Judge(scope, seat, self.norms, gates)
-        self._voting = Voting(scope, seat, self.outbox, judge, head, rows)
-        self._catch_up = CatchUp(scope, seat, head.records)
+        self.patience, self._judge = patience, Judge(scope, seat, self.norms, gates)
+        self._voting = Voting(scope, seat, self.outbox, self.norms, self._judge, patience, head, rows)
+        self._catch_up = CatchUp(scope, seat, patience, head.records)
         self._early: dict[str, deque[tuple[Bundle, int]]] = {}
+        self.outbox.expire()
 
     @property
     def busy(self) -> bool:
         """Whether there is work that must go on after a restart. Otherwise it holds no timer."""
         return self._catch_up.busy or self._voting.outstanding or self.norms.busy
 
+    @property
+    def listening(self) -> bool:
+        """In a pair, each message may build on the last, so the next waits while one is being judged."""
+        return self.seat.members.n > 2 or self._judge.offer is None
+
+    @property
+    def only_waiting(self) -> bool:
+        """Whether nothing will happen here before a member speaks or `next_deadline` comes."""
+        waiting = self._voting.outstanding or self._catch_up.busy
+        return waiting and not (self._catch_up.fetching or self._judge.offer)
+
+    @property
+    def next_deadline(self) -> float:
+        return min(filter(None, (self.norms.wakes_at, self.outbox.expires_at)), default=math.inf)
+
     def waiting_for(self) -> list[str]:
         agreement, seat = self._voting.agreement, self.seat
         names = agreement.tally.silent(agreement.round) if seat.connected else seat.peers
         return [f"agent:{name}" for name in names if name != seat.me]
 
-    def post(self, post: OpenPost, receipt: Receipt | None, secret: Secret | None) -> None:
+    def post(self, post: OpenPost, receipt: Receipt | None, secret: Secret | None, *, hurry: bool) -> None:
         if secret and post.post.control:
             self.norms.keep_secret(post.post.control["operation"], secret)
-        self.outbox.add(post, receipt)
+        if not self.outbox:
+            self.patience.progressed()
+        self.outbox.add(post, receipt, hurry=hurry)
 
     def receive(self, sender: str, message: Message, size: int) -> None:
         """Raises `Malformed`."""
         match message:
             case Bundle():
                 # Only on arrival: a height that a fetch has disproved must not come back with a replay.
-                self._catch_up.learn(sender, message.height)
+                self._catch_up.learn(sender, self._records_shown_by(message))
+                if message.proposal and message.height != self.head.records:
+                    self._voting.saw_elsewhere(sender, message)
                 self._receive_bundle(sender, message, size)
             case Head():
                 self._catch_up.heard_head(sender, message)
             case Fetch():
                 self._catch_up.serve(sender, message)
-            case Page() if self._catch_up.expects(sender):
+            case Page():
                 before = self.head.records
                 try:
                     self._receive_page(message)
                 finally:
-                    self._catch_up.fetched(message, self.head.records - before)
+                    self._catch_up.fetched(sender, message, self.head.records - before)
 
     def restarted(self) -> None:
-        """It was busy when the endpoint stopped, so others may not have heard of its last commit."""
-        if self.head.records:
-            self._catch_up.advanced(self.head.records)
+        """It was busy when it last left memory."""
+        self._catch_up.restarted()
 
-    def reconnected(self) -> None:
-        self._voting.resend()
+    def resend(self, *, link_is_new: bool) -> None:
+        self._voting.resend(everything=link_is_new)
         self._catch_up.reconnected()
 
-    def advance(self) -> list[Output]:
+    def advance(self, *, has_unread_mail: bool) -> list[Output]:
         """Do all that can be done now, and say what happened since the last call.
 
         Commits come first, since they change what the norms want posted and what is left to fetch.
         Timers come last, since they depend on whether anything is still outstanding.
+        Nothing is proposed while there is mail to read, which may hold a proposal to collide with.
         """
-        while decision := self._voting.advance():
-            self._commit(*decision)
-            self._replay_early()
-        self.norms.advance(self._gates.policy.contracts)
-        self.outbox.advance()
-        self._catch_up.advance()
+        free = self.seat.ready and not has_unread_mail
+        while True:
+            while decision := self._voting.advance(may_propose=free):
+                self._commit(*decision)
+                self._replay_early()
+            if not self.norms.advance(self._gates.policy.contracts):
+                break
+        if free:
+            self._catch_up.advance()
         self._voting.set_timers()
-        if self._early and not self._catch_up.fetching:
+        if self._early and free and not (self._catch_up.fetching or self._voting.outstanding):
             self._early.clear()
         if self._scope.wrote and not self._chartered:  # no other row can be read without the cards
             self._store_charter()
@@ -103,13 +130,17 @@ class Conversation:
             self.norms.failed(output.post)
         self._outputs.append(output)
 
+    def _records_shown_by(self, bundle: Bundle) -> int:
+        """A proposal may be ahead of its author's own head: in a pair by any length, and otherwise by one."""
+        if bundle.proposal is None or bundle.nudge:
+            return bundle.height
+        return 0 if self.seat.members.n == 2 else bundle.height - 1
+
     def _receive_bundle(self, sender: str, bundle: Bundle, size: int) -> None:
         height = self.head.records
         if bundle.height == height:
             self._voting.receive(sender, bundle)
         elif bundle.height < height:
-            if bundle.proposal:
-                self._voting.saw_late_proposal(sender, bundle.height)
             if bundle.nudge and sender != self.seat.me:
                 self._catch_up.tell(sender)
         else:

@@ -1,17 +1,16 @@
 """The local agent's uncertified posts in one conversation, and what becomes of those that are refused.
 
 A refused post is cut from its batch and tried alone. More than f refusals are final, since verdicts
-are fixed for the height and no quorum is left to sign it. With fewer it may only be abandoned: it
-could still be staged somewhere, so it fails only when the height commits without it. Abandoning takes
-rounds that time out, ever more slowly, so a queue of such posts must not wait its turn at one height:
-those that the same members reject go together, and after a few a withdrawal ends the height.
+are fixed for the height and no quorum is left to sign it. Fewer never fail it: it waits for whoever is
+away. A post that is *on offer* has left in a record that may yet be certified, so even when it expires
+it fails only once that height commits without it. An empty withdrawal can end the height for that.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import takewhile
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from ...communication.content import Part
 from ...communication.members import OpenRecord
@@ -21,7 +20,7 @@ from ...core.encoding import ordinal
 from ...core.failures import Failure
 from ...core.node import Rows
 from ..store import tables as t
-from ..store.rows import Receipt, StoredPost
+from ..store.rows import Offered, Receipt, StoredPost
 from ..store.scope import Scope
 from .outputs import Output, PostCertified, PostFailed
 from .seat import Seat
@@ -30,6 +29,8 @@ _WHY = {
     "expired": ("expired", "it expired before enough members had signed it"),
     "operation_closed": ("operation_closed", "the operation closed before this answer was certified"),
     "contract": ("refused", "the contract in force no longer allows it"),
+    "early": ("refused", "it is dated in the future"),
+    "cancelled": ("cancelled", "its owner took it back"),
 }
 
 
@@ -51,36 +52,26 @@ class _Entry(Struct):
     """None for a post that the endpoint makes by itself."""
 
 
-class _Trouble(Struct):
-    refusals: dict[str, Statement] = field(default_factory=dict)
-    also: dict[str, tuple[bytes, ...]] = field(default_factory=dict)
-    """The posts that each of those members said it rejects as well."""
-    alone_in: int | None = None
-    lost_rounds: int = 0
-
-
-class _Cause(Struct, frozen=True):
-    """Why a post was abandoned: these members refused `post`, which is itself or one that it went with."""
-
-    post: bytes
-    refusers: tuple[str, ...]
-
-
 class Outbox:
     def __init__(
-        self, scope: Scope, seat: Seat, room: Room, report: Callable[[Output], None], rows: Rows
+        self, scope: Scope, seat: Seat, room: Room, report: Callable[[Output], None], height: int, rows: Rows
     ) -> None:
         self._scope, self._io, self._seat, self._room, self._report = scope, scope.io, seat, room, report
         self._entries: dict[bytes, _Entry] = {}  # by post hash, in the author's order
         self._ids: set[str] = set()
-        self._bytes = self._last = 0
-        self._troubles: dict[bytes, _Trouble] = {}
-        self._abandoned: dict[bytes, _Cause] = {}
+        self.size = self._last = 0
+        self._refusals: dict[bytes, dict[str, Statement]] = {}  # at this height, by post and signer
+        self._given_up: set[bytes] = set()  # expired, but on offer
         self._withdrawal: OpenPost | None = None
+        self._hurried = 0
+        self.expires_at: float | None = None
+        """When the next post expires."""
         for number, stored in t.OUTBOX.all(rows, scope.id).items():
             self._last = int.from_bytes(number)
             self._append(OpenPost.of(POST.decode(stored.raw), stored.raw), stored.receipt)
-        self._stored = self._storing = self._last
+        self._offered = scope.get(t.OFFERED, rows) or Offered(
+            self._last, height
+        )  # the first release had none
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -114,115 +105,155 @@ class Outbox:
         share = 32 if crowded else 1
         if (
             len(self) >= limits.CONVERSATION_OUTBOX_POSTS // share
-            or self._bytes >= limits.CONVERSATION_OUTBOX_BYTES // share
+            or self.size >= limits.CONVERSATION_OUTBOX_BYTES // share
             or room.posts >= limits.OUTBOX_POSTS
             or room.bytes + size > limits.OUTBOX_BYTES
         ):
             raise Failure("overloaded", f"{room.posts} earlier posts are still pending: try again later")
 
-    def add(self, post: OpenPost, receipt: Receipt | None) -> None:
+    def add(self, post: OpenPost, receipt: Receipt | None, *, hurry: bool = False) -> None:
+        """`hurry`: its sender will not wait for the outcome, and may be about to leave."""
+        if not self._entries:
+            self._set_offered(Offered(0, 0))
         self._last += 1
+        self._hurried = self._last if hurry else self._hurried
         self._append(post, receipt)
         self._scope.put(t.OUTBOX, StoredPost(post.raw, receipt), ordinal(self._last))
-
-    def advance(self) -> None:
-        # Proposing waits for the write, and so takes along everything that arrived in the meantime.
-        if self._storing < self._last:
-            self._storing = self._last
-            self._io.when_stored(self._scope.waking(partial(self._on_stored, self._last)))
-
-    def _on_stored(self, stored: int) -> None:
-        self._stored = stored
+        self._watch_expiry(post.post.expires_at)
 
     @property
-    def ready(self) -> bool:
-        first = next(iter(self._entries.values()), None)
-        return first is not None and first.number <= self._stored
+    def hurried(self) -> bool:
+        return self._hurried > self._offered.number
 
-    def batch(self, round: int, one_at_a_time: bool) -> list[OpenPost]:
-        """The posts to propose in `round`, in order. There may be none yet."""
+    @property
+    def has_unoffered(self) -> bool:
+        return bool(self._entries) and next(reversed(self._entries.values())).number > self._offered.number
+
+    def is_offered(self, post: OpenPost) -> bool:
+        return post.hash in self._entries and self._entries[post.hash].number <= self._offered.number
+
+    def has_given_up(self, record: OpenRecord) -> bool:
+        return not self._given_up.isdisjoint(record.signed.record.posts)
+
+    def offer(self, posts: list[OpenPost], height: int) -> None:
+        if last := self._entries.get(posts[-1].hash):
+            self._set_offered(
+                Offered(max(last.number, self._offered.number), max(height, self._offered.height))
+            )
+
+    def withdraw_offers(self) -> None:
+        """No record that has left so far can be certified any more."""
+        if self._entries and self._offered.number:
+            self._set_offered(Offered(0, 0))
+            if self._given_up:
+                self.expire()
+
+    def drop(self, post: OpenPost, reason: str) -> None:
+        assert not self._seat.members.f or not self.is_offered(post)
+        self._fail(self._entries[post.hash], reason)
+
+    def expire(self, due: int = 0) -> None:
+        """A post that is not on offer needs no quorum to say that it has expired."""
+        self.expires_at, now = None, max(due, self._io.now_ms)
+        self._scope.cancel_timer("expiry")
+        for entry in [entry for entry in self._entries.values() if entry.post.post.expires_at is not None]:
+            if (at := entry.post.post.expires_at or 0) > now:
+                self._watch_expiry(at)
+            elif self.is_offered(entry.post):
+                self._given_up.add(entry.post.hash)
+            else:
+                self._fail(entry, "expired")
+
+    def batch(self, one_at_a_time: bool, *, may_withdraw: bool) -> list[OpenPost]:
+        """The posts to propose at the open height, in order."""
+        skipped = self._given_up if may_withdraw else ()
+        usable = (entry for hashed, entry in self._entries.items() if hashed not in skipped)
+        if (posts := self._fill(usable, one_at_a_time)) or not self._entries:
+            return posts
+        self._withdrawal = self._withdrawal or self.compose([], control=dict(WITHDRAWAL))
+        return [self._withdrawal]
+
+    def has_posts_after(self, record: OpenRecord) -> bool:
+        return next(reversed(self._entries)) != record.posts[-1].hash
+
+    def batch_after(self, record: OpenRecord, one_at_a_time: bool) -> list[OpenPost]:
+        """The posts for a later height, supposing that `record` commits. None while any is in dispute."""
+        last = record.posts[-1].hash
+        later = list(takewhile(lambda entry: entry.post.hash != last, reversed(self._entries.values())))
+        return [] if self._refusals or self._given_up else self._fill(reversed(later), one_at_a_time)
+
+    def _fill(self, entries: Iterable[_Entry], one_at_a_time: bool) -> list[OpenPost]:
         posts: list[OpenPost] = []
         size = 0
-        enough = len(self._abandoned) >= limits.ABANDONED_POSTS
-        for entry in self._entries.values():
-            if enough or entry.number > self._stored:
-                break
-            if entry.post.hash in self._abandoned:
-                continue
-            trouble = self._troubles.get(entry.post.hash)
-            alone = one_at_a_time or trouble is not None or entry.post.post.control is not None
-            size += len(entry.post.raw)
+        for post in (entry.post for entry in entries):
+            alone = one_at_a_time or post.hash in self._refusals or post.post.control is not None
+            size += len(post.raw)
             if posts and (alone or size > limits.RECORD_BYTES or len(posts) == limits.RECORD_POSTS):
                 break
-            posts.append(entry.post)
-            if trouble:
-                trouble.alone_in = round
+            posts.append(post)
             if alone:
                 break
-        if not posts and (enough or self._stored == self._last):
-            self._withdrawal = self._withdrawal or self.compose([], control=dict(WITHDRAWAL))
-            posts.append(self._withdrawal)
         return posts
+
+    def post(self, post_hash: bytes) -> OpenPost:
+        return self._entries[post_hash].post
+
+    def receipt(self, post: OpenPost) -> Receipt | None:
+        return self._entries[post.hash].receipt
 
     def holds(self, post_hash: bytes) -> bool:
         return post_hash in self._entries
 
-    def refused(self, refusal: Statement, height: int, also: tuple[bytes, ...]) -> list[Statement]:
+    def refused(self, refusal: Statement, height: int) -> list[Statement]:
         """Count a checked REFUSE of one of these posts. Returns the refusals that failed it, if they did."""
-        claim = refusal.claim
-        trouble = self._troubles.setdefault(claim.post, _Trouble())
-        trouble.refusals[refusal.signer] = refusal
-        trouble.also[refusal.signer] = also or trouble.also.get(refusal.signer, ())
-        if len(trouble.refusals) > (self._seat.members.f if height else 0):
-            self._fail(self._entries[claim.post])
-            return list(trouble.refusals.values())
-        if trouble.alone_in == claim.round:
-            trouble.alone_in = None
-            trouble.lost_rounds += 1
-            if trouble.lost_rounds == limits.REFUSED_ROUNDS:
-                self._abandoned[claim.post] = cause = _Cause(claim.post, tuple(trouble.refusals))
-                # Only what all of them reject: otherwise a faulty member could add posts that would pass.
-                # Their word on those is no fixed verdict, so it never counts towards a final refusal.
-                for hash in self._entries.keys() & set.intersection(*map(set, trouble.also.values())):
-                    self._abandoned.setdefault(hash, cause)
-        return []
+        refusals = self._refusals.setdefault(refusal.claim.post, {})
+        refusals[refusal.signer] = refusal
+        if len(refusals) <= (self._seat.members.f if height else 0):
+            return []
+        self._fail(self._entries[refusal.claim.post])
+        return list(refusals.values())
 
     def committed(self, record: OpenRecord) -> None:
         certified = [self._entries[post.hash] for post in record.posts if post.hash in self._entries]
-        mine = {entry.number for entry in certified}
-        passed = {entry.post.hash for entry in certified}  # after all, so what went with them may pass too
-        lost = self._entries.keys() & {
-            hash for hash, cause in self._abandoned.items() if cause.post not in passed
-        }
-        if certified:  # a post that was overtaken had been abandoned, even if a Crash has since hidden that
-            overtaken = takewhile(lambda entry: entry.number < certified[-1].number, self._entries.values())
-            lost.update(entry.post.hash for entry in overtaken)
-        for entry in sorted((self._entries[hash] for hash in lost), key=lambda entry: entry.number):
-            if entry.number not in mine:
-                self._io.note("post_abandoned")
-                self._fail(entry)
+        last = certified[-1].number if certified else 0
+        overtaken = list(takewhile(lambda entry: entry.number < last, self._entries.values()))
+        for entry in overtaken if len(overtaken) >= len(certified) else ():
+            if entry.post.hash not in record.signed.record.posts:  # it was given up, perhaps before a Crash
+                self._fail(entry, None if entry.post.post.expires_at is None else "expired")
         for entry in certified:
             self._remove(entry)
             self._report(PostCertified(entry.post, entry.receipt))
         if certified:
             self._io.note("send_seconds", max(0, self._io.now_ms - certified[0].post.post.sent_at) / 1000)
-        self._troubles.clear()
-        self._abandoned.clear()
+        self._refusals.clear()
         self._withdrawal = None
+        if record.signed.record.height >= self._offered.height:
+            self.withdraw_offers()
 
-    def _fail(self, entry: _Entry) -> None:
-        refusals = self._troubles.pop(entry.post.hash, _Trouble()).refusals
-        reasons = {refusal.claim.reason for refusal in refusals.values()}
-        cause = self._abandoned.get(entry.post.hash)
-        refusers = {*refusals, *(cause.refusers if cause else ())}
+    def _fail(self, entry: _Entry, own_reason: str | None = None) -> None:
+        said, refusals = entry.post.post, self._refusals.pop(entry.post.hash, {})
+        reasons = {own_reason} if own_reason else {refusal.claim.reason for refusal in refusals.values()}
+        refusers = {self._seat.me} if own_reason else set(refusals)
         who = ", ".join(f"agent:{name}" for name in sorted(refusers)) or "other members"
-        why = ("refused", f"{who} refused to sign it")
         self._remove(entry)
         self._io.note("post_refused")
-        if reasons <= {"expired", "operation_closed"} and "operation" in (entry.post.post.control or {}):
+        too_soon = said.expires_at is not None and said.expires_at > self._io.now_ms
+        skewed = not own_reason and (reasons == {"early"} or (reasons == {"expired"} and too_soon))
+        if reasons <= {"expired", "operation_closed"} and "operation" in (said.control or {}):
             reasons = {"operation_closed"}  # an answer expires at its operation's deadline
+        why = ("refused", "{who} refused to sign it")
         reason, message = _WHY.get(reasons.pop(), why) if len(reasons) == 1 else why
-        self._report(PostFailed(entry.post, entry.receipt, reason, message))
+        message += "; this machine's clock disagrees with that of {who}, so check both" if skewed else ""
+        self._report(PostFailed(entry.post, entry.receipt, reason, message.format(who=who), skewed))
+
+    def _set_offered(self, offered: Offered) -> None:
+        self._offered = offered
+        self._scope.put(t.OFFERED, offered)
+
+    def _watch_expiry(self, at: int | None) -> None:
+        if at is not None and (self.expires_at is None or at / 1000 < self.expires_at):
+            self.expires_at = at / 1000
+            self._scope.set_alarm("expiry", at / 1000, partial(self.expire, at))
 
     def _append(self, post: OpenPost, receipt: Receipt | None) -> None:
         self._entries[post.hash] = _Entry(self._last, post, receipt)
@@ -232,9 +263,14 @@ class Outbox:
     def _remove(self, entry: _Entry) -> None:
         del self._entries[entry.post.hash]
         self._ids.remove(entry.post.id)
+        self._given_up.discard(entry.post.hash)
         self._count(-1, -len(entry.post.raw))
         self._scope.delete(t.OUTBOX, ordinal(entry.number))
+        if not self._entries:
+            self.expires_at = None
+            self._scope.delete(t.OFFERED)
+            self._scope.cancel_timer("expiry")
 
     def _count(self, posts: int, size: int) -> None:
-        self._bytes += size
+        self.size += size
         self._room.count(posts, size)

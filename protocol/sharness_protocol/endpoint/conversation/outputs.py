@@ -31,6 +31,7 @@ class PostFailed(Struct, frozen=True):
     receipt: Receipt | None
     reason: str
     message: str
+    blames_clock: bool = False
 
 
 Output = Committed | PostCertified | PostFailed

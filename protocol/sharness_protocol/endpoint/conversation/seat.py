@@ -28,6 +28,11 @@ class Seat:
     def connected(self) -> bool:
         return self._link.connected
 
+    @property
+    def ready(self) -> bool:
+        """Whether it has had all that the others said while it was away."""
+        return self._link.caught_up
+
     def use_key(self, key: bytes | None) -> None:
         assert self._key is None and key is not None
         self._key = key
@@ -39,12 +44,22 @@ class Seat:
         members = self.members
         body: Keyed | Sealed
         mine, cards = members.cards[self.me], [members.cards[name] for name in to]
-        if isinstance(message, Bundle) and message.height > 0:
-            assert self._key is not None
+        if isinstance(message, Bundle) and message.height > 0 and self._key:
             body = encrypt(members.id, self._key, mine.id, encode(message), self._random)
         else:
             body = seal(self.keys, mine, cards, encode(Letter(members.names, message)), self._random)
-        self._link.send((members.id, type(message), tuple(to)), tuple(card.id for card in cards), body)
+        lane, topic, id = self._lane(type(message), to), (0, False), None
+        if isinstance(message, Bundle):
+            topic = message.height if members.n == 2 else 0, message.proposal is None
+            if p := message.proposal:  # a resend keeps its id, so that copies do not pile up at the Router
+                form = bool(self._key), len(to), len(p.justification), p.lock and p.lock.round
+                id = self.keys.tag(encode((p.round, form)) + p.signed.signature)
+            elif members.n > 2:
+                lane += ("votes",)  # they need not wait behind a large proposal
+        self._link.send(lane, topic, tuple(card.id for card in cards), encode(body), id)
 
-    def is_sending(self, kind: type[Message], to: Sequence[str]) -> bool:
-        return self._link.is_sending((self.members.id, kind, tuple(to)))
+    def is_sending(self, kind: type[Message] = Bundle, to: Sequence[str] = ()) -> bool:
+        return self._link.is_sending(self._lane(kind, to))
+
+    def _lane(self, kind: type[Message], to: Sequence[str]) -> tuple[object, ...]:
+        return (self.members.id,) if kind is Bundle else (self.members.id, kind, *to)

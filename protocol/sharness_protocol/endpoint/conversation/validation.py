@@ -7,16 +7,17 @@ signed body, which is stored anyway; only when that body is replaced does it bec
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...communication.agreement import Body, Offer
-from ...communication.records import WHOLE_RECORD, WITHDRAWAL, OpenPost
+from ...communication.records import WITHDRAWAL, OpenPost
 from ...core import limits
 from ...core.node import Rows
 from ..gatekeeper import Gatekeeper, subject_of
 from ..store import tables as t
 from ..store.rows import Mark
 from ..store.scope import Scope
-from .duties import Norms
+from .duties import Norms, unfit
 from .seat import Seat
 
 
@@ -25,12 +26,6 @@ class Ruling(Struct, frozen=True):
     well_formed: bool = True
     refused: OpenPost | None = None
     reason: str = ""
-    whole: bool = False
-    """Whether the gate rejects all of the record's other posts too. This is advice, and is not fixed."""
-
-    @property
-    def stated_reason(self) -> str:
-        return WHOLE_RECORD if self.whole else self.reason
 
 
 class _Case(Struct):
@@ -53,10 +48,6 @@ class Judge:
     def offer(self) -> Offer | None:
         """The offer being judged."""
         return self._case.offer if self._case else None
-
-    @property
-    def one_at_a_time(self) -> bool:
-        return self._norms.one_at_a_time
 
     def open(self, offer: Offer, signed: Body | None, *, first_answer: bool) -> None:
         posts = offer.body.opened.posts
@@ -98,8 +89,11 @@ class Judge:
             self._deliberate(case)
 
     def _screened(self, post: OpenPost, rule: str | None) -> None:
-        self._screening = False
         self._note(post, rule)
+        self._go_on()
+
+    def _go_on(self) -> None:
+        self._screening = False
         if self._case and self._case.loaded and not self.ruling:
             self._deliberate(self._case)
 
@@ -117,35 +111,20 @@ class Judge:
             if reason is None and (reason := self._objection(post)) is None:
                 return
             if reason:
-                self.ruling = Ruling(case.offer, refused=post, reason=reason, whole=self._rejects_all(case))
+                self.ruling = Ruling(case.offer, refused=post, reason=reason)
                 return
         self.ruling = Ruling(case.offer)
-
-    def _rejects_all(self, case: _Case) -> bool:
-        """Where one refusal is not final, each costs its author rounds that time out. This saves most."""
-        seat, opened = self._seat, case.offer.body.opened
-        record = opened.signed.record
-        if not seat.members.f or not record.height or record.author == seat.me or len(record.posts) < 2:
-            return False
-        return all(
-            case.fixed.get(post.hash) != "" and self._gate_has_spoken(post) and self._gated[post.hash]
-            for post in opened.posts
-        )
 
     def _objection(self, post: OpenPost) -> str | None:
         """The reason to refuse `post`, empty if there is none, or None until the owner's check has spoken."""
         said = post.post
-        if said.control == WITHDRAWAL:
-            return ""
         # The gate goes first, so that a sender whom it refuses cannot make the norms do any work.
         if said.author != self._seat.me:
             if not self._gate_has_spoken(post):
                 return None
             if self._gated[post.hash]:
                 return "policy"
-        if reason := self._norms.objection(post):
-            return reason
-        return "expired" if said.expires_at is not None and said.expires_at <= self._io.now_ms else ""
+        return unfit(self._norms.ledger, post, self._norms.now)
 
     def _gate_has_spoken(self, post: OpenPost) -> bool:
         """Asks the sign gate, unless it has been asked. The owner's check answers later."""
@@ -153,7 +132,12 @@ class Judge:
             return True
         if self._screening:
             return False
+        if self._gates.pace.must_rest:
+            self._screening = True
+            self._gates.pace.after_rest(self._scope.waking(self._go_on))
+            return False
         subject = subject_of(post.post, self._seat.members)
+        subject = replace(subject, content=[]) if post.post.control == WITHDRAWAL else subject
         rule = self._gates.refusal("sign", subject)
         if rule is None and self._gates.screens("sign"):
             self._screening = True

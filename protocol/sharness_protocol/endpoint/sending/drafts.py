@@ -13,6 +13,7 @@ from ...core.encoding import Malformed, digest, encode
 from ...core.failures import Failure
 from ...core.io import Io
 from ...firewall.credentials import parse_agent
+from ...firewall.words import words_in_state
 from ...identity.addresses import format_address, parse_address
 from ...norms import controls as c
 from ...norms.collectives import Question, commitment
@@ -32,8 +33,8 @@ class Draft(Struct, frozen=True):
     names: tuple[str, ...]
     address: str
     content: list[Part]
-    at: int
-    """When it was asked, in milliseconds. Expiry and deadlines count from here."""
+    at: float
+    """When it was asked, by this machine's clock. Expiry and deadlines count from here."""
     key: str | None = None
     question: Question | None = None
 
@@ -58,7 +59,7 @@ def _check_seconds(name: str, value: float | None, most: float) -> None:
         raise _invalid(f"{name} must be from 0 to {most} seconds")
 
 
-def make_draft(asked: Asked, me: str, at: int) -> Draft:
+def make_draft(asked: Asked, me: str, at: float) -> Draft:
     names = parse_address(asked.to, me)
     address = format_address(names, me)
     _check_seconds("timeout", asked.timeout, limits.SEND_TIMEOUT)
@@ -91,7 +92,7 @@ def _is_unicode(text: str) -> bool:
 
 def compose(io: Io, draft: Draft, conversation: Conversation) -> tuple[OpenPost, Secret | None]:
     """The post for `draft`, and what must be kept to reveal it if it is a sealed answer."""
-    asked, now = draft.asked, draft.at
+    asked, now = draft.asked, int(1000 * (draft.at + (io.now - io.local_now)))
     content, secret = draft.content, None
     control: c.Control | None = None
     limit: list[int] = []
@@ -131,6 +132,9 @@ def admit(post: OpenPost, conversation: Conversation, gates: Gatekeeper) -> None
     if objection.reason == "contract" and run:
         rule = f"contract: {run.contract.name}"
         gates.log("contract", "blocked", rule, None, conversation.seat.address, None)
+        if withheld := gates.text_refusal([data_part(words_in_state(run.describe()))]):
+            why = f"your owner's policy withholds its terms ({withheld})"
+            raise Failure("blocked", f"the contract here does not allow it, and {why}")
         raise Failure("blocked", objection.message, contract=run.describe())
     raise Failure(
         "invalid_content" if objection.reason == "invalid_control" else objection.reason, objection.message

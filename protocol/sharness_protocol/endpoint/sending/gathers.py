@@ -10,7 +10,7 @@ from ...core.io import Io
 from ...core.node import Rows
 from ...norms.collectives import Question
 from ...norms.ledger import Concluded
-from ..conversation.outputs import Committed, Output, PostCertified
+from ..conversation.outputs import Committed, Output, PostFailed
 from ..conversation.seat import Seat
 from ..delivery.notices import Delivery, of_gather
 from ..store import tables as t
@@ -46,22 +46,22 @@ class Gathers:
         """Note what became of a copy of a request, or an answer to one."""
         peer = seat.peers[0]
         if not isinstance(output, Committed):
-            return self._requested(output.post.id, peer, isinstance(output, PostCertified))
+            return self._requested(output.post.id, peer, output if isinstance(output, PostFailed) else None)
         for operation in (done.operation for done in output.happenings if isinstance(done, Concluded)):
             if (gather := self._open.get(operation.id)) and not gather.concluded:
                 gather.outcomes[peer] = operation.outcomes[peer]
                 gather.principals[peer] = seat.members.cards[peer].principal
                 self._progress(gather)
 
-    def _requested(self, id: str, peer: str, certified: bool) -> None:
+    def _requested(self, id: str, peer: str, failed: PostFailed | None) -> None:
         gather = self._open.get(id)
         if gather is None or peer not in gather.uncertified:
             return
         gather.uncertified.remove(peer)
-        if certified and not gather.confirmed:
+        if not failed and not gather.confirmed:
             gather.confirmed = True
             self._receipts.certified(gather.receipt)
-        elif not certified:
+        elif failed:
             late = self._io.now >= gather.deadline_at
             gather.outcomes[peer] = {"status": "no_answer", "reason": "expired" if late else "refused"}
             if not gather.confirmed and not gather.uncertified:
@@ -71,14 +71,16 @@ class Gathers:
                     if late
                     else ("refused", "every member refused it")
                 )
+                if failed.blames_clock or failed.reason == "cancelled":
+                    why = failed.reason, failed.message
                 self._receipts.failed(gather.receipt, gather.names, *why)
         self._progress(gather)
 
     def _watch(self, gather: Gather) -> None:
         self._open[gather.receipt.post_id] = gather
         if not gather.concluded:
-            delay = 0 if self._is_complete(gather) else max(0.0, gather.deadline_at - self._io.now)
-            self._io.set_timer(f"gather/{gather.receipt.post_id}", delay, partial(self._conclude, gather))
+            at = 0 if self._is_complete(gather) else gather.deadline_at
+            self._io.set_alarm(f"gather/{gather.receipt.post_id}", at, partial(self._conclude, gather))
 
     def _is_complete(self, gather: Gather) -> bool:
         return len(gather.outcomes) == len(gather.names) - 1

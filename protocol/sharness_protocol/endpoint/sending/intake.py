@@ -73,14 +73,14 @@ class Intake:
     def submit(self, request: int, asked: Asked) -> None:
         """Raises `Failure`."""
         me = self._settings.name
-        draft = make_draft(asked, me, self._io.now_ms)
+        draft = make_draft(asked, me, self._io.local_now)
         if self._queued >= limits.WAITING_SENDS:
             raise Failure("overloaded", f"{limits.WAITING_SENDS} sends are waiting: try again shortly")
         targets = [draft.names]
         if draft.question and draft.question.kind == "gather":
             targets = [tuple(sorted((name, me))) for name in draft.names if name != me]
         reservation = None if draft.key is None else self._receipts.reserve(draft.key)
-        submission = _Submission(request, draft, self._io.now + asked.timeout, reservation, targets)
+        submission = _Submission(request, draft, self._io.local_now + asked.timeout, reservation, targets)
         self._queues.setdefault(draft.names, deque()).append(submission)
         self._queued += 1
         for names in targets:
@@ -173,7 +173,7 @@ class Intake:
             raise self._blocked(draft, rule)
         if not subject.content or not self._gates.screens("disclose"):
             return True
-        if self._io.now > submission.deadline + 1:
+        if self._io.local_now > submission.deadline + 1:
             raise Failure(
                 "overloaded", "the timeout passed while your owner's check was busy with earlier posts"
             )
@@ -203,12 +203,12 @@ class Intake:
             admit(post, conversation, self._gates)
         fingerprint = draft.fingerprint() if draft.key else b""
         receipt = Receipt(post.id, draft.address, draft.key, fingerprint, post.id if draft.question else None)
-        gather = None
+        gather, hurry = None, draft.asked.timeout < limits.DIRECT_DELAY
         if draft.question and draft.question.kind == "gather":
             self._gathers.check_room()
             gather = self._gathers.start(receipt, draft.names, draft.question, post)
         for conversation in conversations:
-            conversation.post(post, None if gather else receipt, secret)
+            conversation.post(post, None if gather else receipt, secret, hurry=hurry)
         receipts.store(receipt)
         receipts.wait(submission.request, submission.deadline, receipt, gather or first, first=True)
 

@@ -106,7 +106,7 @@ class Receipts:
             self._io.cancel_timer(_TIMER)
 
     def _sweep(self, due: float) -> None:
-        due = max(due, self._io.now)
+        due = max(due, self._io.local_now)
         for post_id, callers in list(self._callers.items()):
             for caller in [caller for caller in callers if caller.deadline <= due]:
                 callers.remove(caller)
@@ -130,4 +130,4 @@ class Receipts:
 
     def _sweep_at(self, when: float) -> None:
         self._next_sweep = when
-        self._io.set_timer(_TIMER, max(0.0, when - self._io.now), partial(self._sweep, when))
+        self._io.set_timer(_TIMER, max(0.0, when - self._io.local_now), partial(self._sweep, when))

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from ...communication.content import Part
-from ...communication.records import SignedRecord
+from ...communication.records import Record, SignedRecord, Statement
 from ...core.encoding import Value
 from ...core.failures import Failure
 from ...firewall.policy import Subject
@@ -70,9 +70,37 @@ class StoredPost(Value, frozen=True):
     """None for a gather's request, and for a post that the endpoint makes by itself."""
 
 
+class Offered(Value, frozen=True):
+    """The outbox's posts up to `number` have left in records, for heights up to `height`."""
+
+    number: int
+    height: int
+
+
 class StoredBody(Value, frozen=True):
     signed: SignedRecord
     key: bytes | None
+
+
+class Chained(Value, frozen=True):
+    """A record that was voted for before its height opened. Its posts are in the outbox."""
+
+    record: Record
+    signature: bytes
+    votes: tuple[Statement, ...]
+
+
+class Spent(Value, frozen=True):
+    """At the heights up to `until`, the rounds up to `round` have been used by a chain."""
+
+    until: int = -1
+    round: int = -1
+
+    def first_free(self, height: int) -> int:
+        return self.round + 1 if height <= self.until else 0
+
+    def including(self, height: int, round: int) -> "Spent":
+        return Spent(max(self.until, height), max(self.round, round))
 
 
 class Secret(Value, frozen=True):

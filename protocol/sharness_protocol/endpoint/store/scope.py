@@ -16,6 +16,7 @@ class Scope:
     def __init__(self, io: Io, id: bytes, wake: Callable[[bytes], object]) -> None:
         self.io, self.id, self._wake = io, id, wake
         self.wrote = False
+        self._timers: set[str] = set()
         self._tag = "/" + id[:8].hex()
 
     def waking(self, then: Callable[P, object]) -> Callable[P, None]:
@@ -36,7 +37,16 @@ class Scope:
         self.io.delete(table.key(name, self.id))
 
     def set_timer(self, name: str, delay: float, then: Callable[[], object]) -> None:
+        self._timers.add(name)
         self.io.set_timer(name + self._tag, delay, self.waking(then))
+
+    def set_alarm(self, name: str, at: float, then: Callable[[], object]) -> None:
+        self._timers.add(name)
+        self.io.set_alarm(name + self._tag, at, self.waking(then))
+
+    def close(self) -> None:
+        for name in sorted(self._timers):
+            self.cancel_timer(name)
 
     def cancel_timer(self, name: str) -> None:
         self.io.cancel_timer(name + self._tag)
