@@ -36,6 +36,7 @@ _COMMANDS = {
         "skill": "mcp_commands:skill",
     },
     "As an owner": {
+        "outbox": "outbox_commands:outbox",
         "held": "firewall_commands:held",
         "decisions": "firewall_commands:decisions",
         "policy": "firewall_commands:policy",
