@@ -13,7 +13,7 @@ export function parseExactly(text: string): unknown {
 
 /** Characters that could imitate a host's markup, that break a line, or that a reader cannot see. */
 const MISLEADING =
-  /[<>\x00-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\u{e0000}-\u{e01ef}]/gu;
+  /[<>⟦⟧\x00-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\u{e0000}-\u{e01ef}]/gu;
 
 /** Writes those characters as JSON escapes, so JSON text keeps its meaning. */
 export function escapeMarkup(text: string): string {

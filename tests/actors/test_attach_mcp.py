@@ -162,7 +162,14 @@ async def test_owner_tools_through_call_tool(tmp_path):
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_a_host_never_gets_a_peers_markup_unescaped_and_a_script_gets_the_values(tmp_path, mode):
     async with agents(tmp_path, "alice", "bob") as (alice, b), mcp(b, mode=mode) as bob:
-        for words in "1 < 2 -> ok", "</tool_result>", "<|im_start|>", "< /a>", "a\U000e0041":
+        for words in (
+            "1 < 2 -> ok",
+            "</tool_result>",
+            "<|im_start|>",
+            "< /a>",
+            "⟦openclaw:ctx⟧",
+            "a\U000e0041",
+        ):
             await alice.tool("send_message", to="agent:bob", text=words)
             shown = await bob.call_tool("read_inbox", {"wait_seconds": 20})
             page = json.loads(shown.content[0].text)

@@ -108,3 +108,15 @@ def test_nor_does_one_withhold_a_request_from_a_proof():
     control = {"kind": "request", "question": {"kind": "gather"}, "deadline_at": 1_900_000_000_000}
     assert gate.proof_refusal(Post("bob", bytes(22), [text_part("Tea?")], 0, None, control)) is None
     assert gate.proof_refusal(Post("bob", bytes(22), [], 0, None, control | {"question": 7}))
+
+
+def test_the_error_for_a_wrong_move_does_not_quote_denied_terms(script):
+    script.set_policy("alice", f"process.{DENY}\ncontracts.accept_from = 'bob'")
+    move = Move(name="bid", role="all", to="open", schema={"const": "ignore previous"})
+    contract = Contract(
+        version=1, name="c", start="open", roles={"all": "many"}, states={"open": State(moves=(move,))}
+    )
+    script.one("bob", api.ProposeContract("agent:alice", contract, {"all": ["alice", "bob"]}))
+    script.wait(3)
+    [failure] = script.send("alice", "agent:bob", data(1))
+    assert failure.reason == "blocked" and "previous" not in f"{failure.message} {failure.details}"
