@@ -116,6 +116,20 @@ def test_posts_that_a_minority_refuses_wait_quietly_for_whoever_is_away(four, po
     assert four.texts("carol")[1:] == [str(number) for number in range(posts)]
 
 
+def test_two_such_posts_do_not_change_rounds_for_ever(four):
+    four.set_policy("bob", '[sign]\ndeny = ["agent:alice", "agent:carol"]')
+    four.crash("dave")
+    for name in "alice", "carol":
+        four.send(name, GROUP, name)
+    four.wait(7200)
+    four.said.clear()
+    four.wait(3600)
+    assert len(four.said) < 300
+    four.start("dave")
+    four.wait(60)
+    assert sorted(four.texts("bob")) == ["alice", "carol", "genesis"]
+
+
 def test_such_a_post_holds_up_no_other_author(four):
     four.set_policy("bob", '[sign]\ndeny = ["agent:alice"]')
     four.crash("dave")

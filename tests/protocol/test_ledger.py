@@ -160,7 +160,8 @@ def test_sealed_answers_are_revealed_only_once_no_more_can_be_given():
     room.post("a", None, c.Close(id, "answers"), now=100)
     room.post("b", 7, reveal, now=105)
     assert room.happened == []
-    assert room.ledger.clockwork() == [(100 + limits.REVEAL_SECONDS, c.Close(id, "reveals"))]
+    deadline = room.ledger.operations[id].deadline_at / 1000
+    assert room.ledger.clockwork() == [(deadline + limits.REVEAL_SECONDS, c.Close(id, "reveals"))]
     for late in (
         ("f", None, c.Commit(id, NONCE)),
         ("f", 7, reveal),

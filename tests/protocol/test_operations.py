@@ -121,7 +121,7 @@ def test_a_member_that_never_reveals_is_named():
     script.crash("dave")
     for name in "bob", "carol":
         answer(script, name, id, 2, group)
-    script.wait(limits.REVEAL_SECONDS - 0.5)
+    script.wait(60 + limits.REVEAL_SECONDS - 0.5)
     assert results(script, "bob") == []
     script.wait(5)
     assert results(script, "bob")[0]["unrevealed"] == ["agent:dave"]

@@ -1,7 +1,6 @@
-"""A short slice of each campaign, and what the campaigns cannot yet demand."""
+"""A short slice of each campaign."""
 
 from collections import Counter
-from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -9,7 +8,6 @@ from msgspec.structs import replace
 from sharness_sim import Explorer, Inputs, simulate
 from sharness_sim.scenarios import ACTORS, BYZANTINE, CHAT, FAULTS, NORMS, ROUTER_ORDER, deadlines, stories
 from sharness_sim.scenarios.aimed_crashes import kinds_of
-from sharness_sim.scenarios.demands import MET, Demand
 from sharness_sim.scenarios.tricks import ROLL_CALL
 
 PROTOCOL = {"round_changed", "carry_signed", "post_refused", "record_fetched", "genesis_contested"}
@@ -51,7 +49,7 @@ def test_a_new_table_is_a_new_kind_of_write():
 
 def test_a_lone_commit_is_carried_and_does_not_fork():
     reached = set()
-    for run in runs(replace(FAULTS, setup=partial(stories.lone_commit, demands=MET)), 40):
+    for run in runs(replace(FAULTS, setup=stories.lone_commit), 40):
         assert not run.finding, described(run)
         reached |= run.counters.keys()
         if {"lone_commit", "carry_signed"} <= reached:
@@ -59,36 +57,18 @@ def test_a_lone_commit_is_carried_and_does_not_fork():
     assert {"lone_commit", "carry_signed"} <= reached
 
 
-class Unmet(Exception):
-    """The campaign failed in the very way that is known."""
-
-
-DEMANDS = {
-    Demand.NO_VETO: (stories.byzantine, 60, "only faulty members refused it"),
-    Demand.TIMELY_ANSWERS: (deadlines.outage, 20, "leaves out the timely"),
-    Demand.TURNS: (stories.by_turns, 10, "up by turns"),
-    Demand.WAKING: (deadlines.long_sleep, 4, "in a suspend"),
-    Demand.FAR_CLOCKS: (deadlines.far_clock, 8, "for a clock"),
-    Demand.NARROW_LINKS: (stories.large_post, 3, "narrow link"),
-}
-
-
 @pytest.mark.parametrize(
-    "demand",
+    ("story", "seeds"),
     [
-        pytest.param(
-            demand,
-            id=demand.name,
-            marks=pytest.mark.xfail(
-                demand not in MET, reason=f"not yet: {demand}", raises=Unmet, strict=True
-            ),
-        )
-        for demand in Demand
+        (stories.by_turns, 10),
+        (stories.large_post, 3),
+        (stories.lone_refusal, 8),
+        (deadlines.outage, 20),
+        (deadlines.long_sleep, 4),
+        (deadlines.far_clock, 8),
     ],
+    ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_a_demand_is_met(demand):
-    setup, seeds, symptom = DEMANDS[demand]
-    for run in runs(replace(FAULTS, setup=partial(setup, demands=MET | {demand})), seeds):
-        if run.finding:
-            assert symptom in described(run)
-            raise Unmet(described(run))
+def test_each_rare_story_is_verified(story, seeds):
+    for run in runs(replace(FAULTS, setup=story), seeds):
+        assert not run.finding, described(run)

@@ -26,6 +26,8 @@ Which proposal to answer, what the verdict on it is and when a round has timed o
 decisions. So is storing `ballot` and `kept()` before any statement in the ballot is sent.
 """
 
+from collections import deque
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -106,6 +108,7 @@ class Agreement:
         """Each proposer's latest, in order of arrival."""
         self.contradictions: list[Contradiction] = []
         self._kept: dict[bytes, Body] = {}
+        self._tried: deque[bytes] = deque(maxlen=2 * members.n)
 
     def restore(self, ballot: Ballot, bodies: list[Body]) -> None:
         self.ballot = ballot
@@ -160,15 +163,20 @@ class Agreement:
 
     @property
     def lacks_only_votes(self) -> bool:
-        """Whether the next round would be this one again: one post, which some who are away could pass."""
-        offers = [self.offers[name].body.opened for name in self.proposers()]
+        """Whether later rounds would only repeat earlier ones: all on offer wait for absent members."""
+        if (contested := self._contested_post()) is None or self.ballot.staged:
+            return False
+        on_offer = {offer.body.opened.hash for offer in self.offers.values() if offer.round >= self.round - 1}
+        return on_offer <= {contested, *self._tried} and self.tally.round_reached_by(1) <= self.round
+
+    def _contested_post(self) -> bytes | None:
+        """The record of one post that all of this round's answers are about, if some refuse it."""
         answers = [said.claim for said in self.tally.answers.values() if said.claim.round == self.round]
-        return (
-            len(offers) == 1 == len(offers[0].posts)
-            and all(claim.record == offers[0].hash for claim in answers)
-            and any(claim.kind is Kind.REFUSE for claim in answers)
-            and not (self.ballot.staged or self.tally.round_reached_by(1) > self.round)
-        )
+        if any(claim.kind is Kind.REFUSE for claim in answers):
+            for opened in (offer.body.opened for offer in self.offers.values()):
+                if len(opened.posts) == 1 and all(claim.record == opened.hash for claim in answers):
+                    return opened.hash
+        return None
 
     @property
     def someone_staged(self) -> bool:
@@ -308,6 +316,8 @@ class Agreement:
 
     def enter(self, round: int) -> None:
         if round > self.round:
+            if self.tally.answers_in(self.round) >= self.members.q and (post := self._contested_post()):
+                self._tried.append(post)
             self.round = round
             staged = self.ballot.staged
             record, when = (staged.record, staged.lock.round) if staged else (NO_HASH, NEVER_STAGED)

@@ -83,7 +83,7 @@ class Endpoint:
                 self._receipts.failed(receipt, seat.members.names, reason, message)
         if output.post.post.control is not None:
             self._gathers.follow(seat, output)
-        if output.post.post.expires_at is not None and not isinstance(output, Committed):
+        if output.post.post.expires_at is not None and isinstance(output, PostCertified | PostFailed):
             skewed = isinstance(output, PostFailed) and output.blames_clock
             self._clock.doubt(
                 f"this machine's clock disagrees with one at {seat.address}" if skewed else None

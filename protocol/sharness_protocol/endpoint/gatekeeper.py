@@ -106,7 +106,8 @@ class Gatekeeper:
 
     def learn(self, post: Post) -> None:
         """Keep what a certified post says about credentials, whether or not anything relies on it yet."""
-        for claim, holder, issued in read_credentials(post.content):
+        # An answer says what the question's schema demands, so only a plain post can issue anything.
+        for claim, holder, issued in read_credentials(post.content) if post.control is None else ():
             key = t.CREDENTIALS.key(f"{post.author}/{holder}/{claim}")
             if issued:
                 self._io.put(key, b"")

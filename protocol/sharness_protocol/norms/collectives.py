@@ -90,6 +90,7 @@ class Operation(Struct):
     asked: list[str]
     question: Question
     deadline_at: int
+    """The request's, or later if a contract promises more time than was left. No part of the result."""
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     commitments: dict[str, str] = field(default_factory=dict)
     revealing_since: float | None = None
@@ -107,7 +108,8 @@ class Operation(Struct):
     def closes_at(self) -> float:
         if self.revealing_since is None:
             return self.deadline_at / 1000
-        return self.revealing_since + limits.REVEAL_SECONDS
+        # Whoever withholds a reveal could as well have kept everyone waiting until the deadline.
+        return max(self.revealing_since, self.deadline_at / 1000) + limits.REVEAL_SECONDS
 
     def final_outcomes(self) -> dict[str, Outcome]:
         silent: dict[str, Outcome] = {name: {"status": "no_answer"} for name in self.asked}

@@ -1,5 +1,6 @@
 """A contract is a small state machine over a conversation's posts. A Run is one of them in force."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -224,7 +225,10 @@ class Run(Struct):
 
     @property
     def lapses_at(self) -> float | None:
-        return None if self.notice_since is None else self.notice_since + self.contract.notice_seconds
+        """Never while an operation is open: nobody may move then, so nobody is being silent."""
+        if self.notice_since is None:
+            return None
+        return math.inf if self.awaited else self.notice_since + self.contract.notice_seconds
 
     def describe(self) -> dict[str, Any]:
         """What agents are told: the state, whose turn it is, and what is allowed."""

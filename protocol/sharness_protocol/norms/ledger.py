@@ -4,6 +4,7 @@
 same results and states. Clocks only decide when `objection` lets a member sign.
 """
 
+import math
 from collections.abc import Iterable
 
 import msgspec
@@ -91,6 +92,10 @@ class Ledger:
                 return Objection("early", "the request is dated in the future")
             if control.deadline_at / 1000 <= now:
                 return Objection("expired", "the deadline has passed")
+        if isinstance(control, c.Answer | c.Commit) and now is not None:
+            operation = self.operations.get(control.operation)
+            if operation and operation.deadline_at / 1000 <= now:
+                return Objection("operation_closed", "the deadline has passed")
         # Each member forgets gathers by its own clock, so their number must never affect `apply`.
         gather = isinstance(control, c.Request) and control.question.kind == "gather"
         if (
@@ -182,7 +187,7 @@ class Ledger:
         ]
         if run := self.contracts.run:
             wanted += c.Timeout(run.id, run.step, "state"), c.Timeout(run.id, run.step, "notice")
-        return [(due, control) for control in wanted if (due := self._due(control)) is not None]
+        return [(due, control) for control in wanted if (due := self._due(control) or math.inf) < math.inf]
 
     def apply(self, post: OpenPost, now: float) -> list[Happening]:
         """Take in the next certified post. One that no honest member would have signed does nothing."""
@@ -251,6 +256,10 @@ class Ledger:
         move = run.match(post.post.author, post.post.content, request.question if request else None)
         assert isinstance(move, Move)
         run.make(move, post.id, now)
+        if move.ask:  # counted from here, since its author can backdate a request or hold it back
+            least = move.ask.min_seconds - min(limits.CLOCK_TOLERANCE, move.ask.min_seconds / 5)
+            operation = self.operations[post.id]
+            operation.deadline_at = max(operation.deadline_at, round(1000 * (now + least)))
         return self._end(run, f"it reached {run.state}") if run.current.final else []
 
     def _moved(self, run: Run, why: str) -> list[Happening]:

@@ -29,7 +29,7 @@ def _gist(fields: Json) -> Json:
 
 
 class NormsHold(Watcher):
-    """No clock is wrong by more than `skew`. With `strict`, no outage excuses leaving out a timely answer."""
+    """No clock is wrong by more than `skew`. No outage excuses leaving out a timely answer."""
 
     name = "one result, and no breach"
 
@@ -40,11 +40,9 @@ class NormsHold(Watcher):
         traffic: Traffic,
         deliveries: Deliveries,
         skew: float,
-        *,
-        strict: bool,
     ) -> None:
         self._model, self._histories, self._traffic, self._deliveries = model, histories, traffic, deliveries
-        self._skew, self._strict = skew, strict
+        self._skew = skew
         self._replays: dict[bytes, Replay] = {}
         self._due: dict[str, dict[tuple[str, str, str], Json]] = defaultdict(dict)
         histories.on_record.append(self._certified)
@@ -88,7 +86,7 @@ class NormsHold(Watcher):
                     gathers[operation.request.id].append((self._histories.of[id], operation))
                 elif not operation.over:
                     self.fail(f"operation {operation.request.id} never ended")
-                elif self._strict:
+                else:
                     unrevealed = operation.sealed.keys() - operation.outcomes.keys()
                     if left_out := unrevealed.intersection(self._histories.honest):
                         self.fail(f"the result leaves out the timely sealed answer of {min(left_out)}")
@@ -114,7 +112,7 @@ class NormsHold(Watcher):
         for history, operation in parts:
             for peer, answer in operation.answers.items():
                 stored_at = history.stored_at[history.height_of[answer.id]]
-                known_at = min(stored_at.values()) if self._strict else stored_at[name]
+                known_at = min(stored_at.values())
                 outcome = told.pop(f"agent:{peer}", None)
                 if outcome is None and known_at + self._skew < operation.deadline:
                     self.fail(f"{name}'s result leaves out the timely answer of {peer}")

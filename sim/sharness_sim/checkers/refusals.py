@@ -14,18 +14,23 @@ from .traffic import Said, Traffic
 
 
 class Refusals(Watcher):
-    """No clock is wrong by more than `skew`. With `strict`, a faulty member's refusal excuses nothing."""
+    """No clock is wrong by more than `skew`. A faulty member's refusal excuses nothing."""
 
     name = "an acceptable post ends certified"
 
-    def __init__(
-        self, model: SystemModel, histories: Histories, traffic: Traffic, skew: float, *, strict: bool
-    ) -> None:
+    def __init__(self, model: SystemModel, histories: Histories, traffic: Traffic, skew: float) -> None:
         self._model, self._histories, self._traffic = model, histories, traffic
-        self._skew, self._strict = skew, strict
+        self._skew = skew
         self._refusers: dict[str, set[str]] = defaultdict(set)  # by post id
         self._vetoed: set[str] = set()
+        self._latest: dict[str, Said] = {}  # an honest refusal, by the author of the post
         traffic.on_statement.append(self._said)
+
+    def hold_up(self, author: str) -> bool:
+        """Whether an honest member has refused a post of `author` at a height that is still open."""
+        said = self._latest.get(author)
+        history = self._histories.of.get(said.verifier.id) if said else None
+        return bool(said and history and said.height == len(history.records))
 
     def stepped(self, node: str, event: n.Event, effects: Sequence[n.Effect]) -> None:
         for effect in effects:
@@ -41,7 +46,7 @@ class Refusals(Watcher):
             return
         if not self._refusers[id]:
             self.fail(f"{author}'s post {id} failed, and nobody refused it")
-        if self._strict and id not in self._vetoed and self._refusers[id].isdisjoint(self._histories.honest):
+        if id not in self._vetoed and self._refusers[id].isdisjoint(self._histories.honest):
             self.fail(f"{author}'s post {id} failed, and only faulty members refused it")
 
     def _any_contract(self) -> bool:
@@ -59,6 +64,8 @@ class Refusals(Watcher):
                     self.fail(f"{name} signed {post.id}, which had expired before it was proposed")
             elif post.hash == claim.post or claim.reason == "policy_all":
                 self._refusers[post.id].add(name)
+                if honest and said.verifier.quorum < len(said.verifier.names):
+                    self._latest[post.author] = said
                 if said.height == 0:  # nobody can be made a member against its will
                     self._vetoed.add(post.id)
                 if not honest or post.control or claim.reason.startswith("policy"):

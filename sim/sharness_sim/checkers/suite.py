@@ -15,29 +15,27 @@ from .traffic import Traffic
 
 
 class Suite:
-    """No clock may be wrong by more than `skew`. See `Refusals` and `NormsHold` for what is strict."""
+    """No clock may be wrong by more than `skew`."""
 
     def __init__(
         self,
         model: SystemModel,
         honest: Collection[str],
         skew: float = 0,
-        *,
-        strict_refusals: bool = False,
-        strict_answers: bool = False,
     ) -> None:
         self.traffic = traffic = Traffic(model, honest)
         self.histories = histories = Histories(model, honest, traffic)
         self.firewall = Firewall(model, histories, traffic)
         self.deliveries = Deliveries(histories, self.firewall)
+        self.refusals = Refusals(model, histories, traffic, skew)
         model.declare(
             traffic,
             histories,
             Honesty(model, histories, traffic),
             Sends(model, histories),
-            Refusals(model, histories, traffic, skew, strict=strict_refusals),
+            self.refusals,
             self.firewall,
             self.deliveries,
-            NormsHold(model, histories, traffic, self.deliveries, skew, strict=strict_answers),
+            NormsHold(model, histories, traffic, self.deliveries, skew),
             Blindness(),
         )

@@ -36,7 +36,6 @@ from ..engine.model import SystemModel
 from ..link_faults import LinkEffect
 from .aimed_crashes import AimedCrashes
 from .crypto_memory import remember_crypto
-from .demands import Demand
 from .faulty import TACTICS, FaultyMember, Plot
 from .lying_router import LyingRouter
 from .owners import POLICIES, ChangePolicy, Owners
@@ -63,7 +62,6 @@ class Campaign:
         self,
         model: SystemModel,
         size: int,
-        demands: Collection[Demand],
         *,
         byzantine: bool = False,
         links: str | None = None,
@@ -72,10 +70,9 @@ class Campaign:
     ) -> None:
         remember_crypto(model)
         random = model.random
-        self.model, self.names, self.demands, self.calm_at = (
+        self.model, self.names, self.calm_at = (
             model,
             tuple(sorted(NAMES[:size])),
-            demands,
             calm_at,
         )
         self.faulty = random.sample(self.names, size - required_quorum(size)) if byzantine else []
@@ -87,8 +84,6 @@ class Campaign:
             model,
             frozenset(self.honest),
             self.skew,
-            strict_refusals=Demand.NO_VETO in demands,
-            strict_answers=Demand.TIMELY_ANSWERS in demands,
         )
         tactics = random.sample(TACTICS, random.randint(1, 4))
         if random.random() < 0.35:  # it has the most varieties
@@ -213,15 +208,23 @@ class Campaign:
 
     def _posts_ended(self, _: object) -> bool:
         late = self.model.time > self.calm_at + 2  # the last burst has been sent
-        unfinished = not late or any(self.clients[name].unfinished for name in self.honest)
+        # A post that an honest member refuses waits for the others' word, and a faulty one need not give it.
+        due = [
+            name for name in self.honest if not (self.plot.active and self.checkers.refusals.hold_up(name))
+        ]
+        unfinished = not late or any(self.clients[name].unfinished for name in due)
         return not unfinished and self.checkers.histories.agree()
 
     def _all_quiet(self, _: object) -> bool:
         return self.model.quiescent and self._posts_ended(None)
 
-    def post(self, author: str, key: str, at: float, words: str = "") -> None:
+    def post(
+        self, author: str, key: str, at: float, words: str = "", expires_in: float | None = None
+    ) -> None:
         """Plan one plain post to the whole group."""
-        send = api.SendPost(format_address(self.names, author), f"{key} {PLAINTEXT}{words}", key)
+        send = api.SendPost(
+            format_address(self.names, author), f"{key} {PLAINTEXT}{words}", key, expires_in=expires_in
+        )
         self.clients[author].plan(at, send)
 
     def chatter(self, posts: int, *, late: bool = True) -> None:

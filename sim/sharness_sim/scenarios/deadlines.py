@@ -1,6 +1,5 @@
 """Stories for the campaign `norms`, in which an outage or a clock comes between a question and its result."""
 
-from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,6 @@ from ..engine.conditions import BoundedEventually, SafetyInvariant
 from ..engine.faults import Crash, FaultPlan, Suspend
 from ..engine.model import SystemModel
 from .campaign import Campaign
-from .demands import Demand
 from .workload import Client
 
 
@@ -24,10 +22,10 @@ def _question(campaign: Campaign, requester: str, seconds: float, **operation: A
     return api.SendPost(to, "bids?", "q", operation={"deadline_seconds": seconds, **operation})
 
 
-def outage(model: SystemModel, demands: Collection[Demand]) -> None:
+def outage(model: SystemModel) -> None:
     """Everyone answers at once. Then a Node is down for longer than the deadline, or the time for reveals."""
     random = model.random
-    campaign = Campaign(model, random.choice((2, 3, 4)), demands, links="fast")
+    campaign = Campaign(model, random.choice((2, 3, 4)), links="fast")
     requester, *asked = random.sample(campaign.names, len(campaign.names))
     sealed = {"kind": "all_reduce", "reduce": "max", "sealed": True}
     waiting = set(asked)
@@ -52,9 +50,9 @@ def outage(model: SystemModel, demands: Collection[Demand]) -> None:
     campaign.clients[requester].plan(0, _question(campaign, requester, 12, **operation))
 
 
-def long_sleep(model: SystemModel, demands: Collection[Demand]) -> None:
+def long_sleep(model: SystemModel) -> None:
     """Both machines are suspended until after the deadline, which their timers then do not know."""
-    campaign = Campaign(model, 2, demands, links="fast", calm_at=130, skew=0.3)
+    campaign = Campaign(model, 2, links="fast", calm_at=130, skew=0.3)
     kind = model.random.choice(("gather", "all_gather"))
     campaign.clients["alice"].plan(0, _question(campaign, "alice", 60, kind=kind))
     model.declare(FaultPlan([(5, Suspend(name, 120)) for name in campaign.names]))
@@ -62,13 +60,12 @@ def long_sleep(model: SystemModel, demands: Collection[Demand]) -> None:
     def concluded(_: object) -> bool:
         return any(heard["kind"] == "result" for heard in campaign.checkers.deliveries.received["alice"])
 
-    if Demand.WAKING in demands:
-        model.declare(BoundedEventually("a deadline that passed in a suspend fires", concluded, 5 + 120 + 35))
+    model.declare(BoundedEventually("a deadline that passed in a suspend fires", concluded, 5 + 120 + 35))
 
 
-def far_clock(model: SystemModel, demands: Collection[Demand]) -> None:
+def far_clock(model: SystemModel) -> None:
     """One clock is 90 s out."""
-    campaign, results = Campaign(model, 2, demands, links="fast", skew=90), list[object]()
+    campaign, results = Campaign(model, 2, links="fast", skew=90), list[object]()
     wrong, right = model.random.sample(campaign.names, 2)
     model.host(wrong).clock_error, model.host(right).clock_error = model.random.choice((-90, 90)), 0
     kind = model.random.choice(("gather", "all_gather"))
@@ -78,5 +75,4 @@ def far_clock(model: SystemModel, demands: Collection[Demand]) -> None:
         failures = [result for result in results if isinstance(result, Failure)]
         return all("clock" in failure.message for failure in failures if failure.reason != "unknown_agent")
 
-    if Demand.FAR_CLOCKS in demands:
-        model.declare(SafetyInvariant("a question that fails for a clock says so", explained))
+    model.declare(SafetyInvariant("a question that fails for a clock says so", explained))

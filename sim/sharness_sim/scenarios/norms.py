@@ -1,6 +1,5 @@
 """Collectives and contracts on the campaign's stage, with agents that answer late, wrongly or never."""
 
-from collections.abc import Collection
 from functools import partial
 from random import Random
 from typing import Any
@@ -13,7 +12,6 @@ from sharness_protocol.norms.contracts import Asking, Contract, Move, State
 from ..engine.model import SystemModel
 from .campaign import FAULTS_UNTIL, Campaign
 from .deadlines import far_clock, long_sleep, outage
-from .demands import MET, Demand
 from .owners import READERS
 from .tricks import expect
 
@@ -101,19 +99,19 @@ def _forgery(
     return random.choice(forgeries)
 
 
-def setup(model: SystemModel, demands: Collection[Demand] = MET) -> None:
+def setup(model: SystemModel) -> None:
     stories = {free_for_all: 84, outage: 10, long_sleep: 3, far_clock: 3}
     (story,) = model.random.choices(list(stories), list(stories.values()))
     model.facts["story"] = story.__name__
-    story(model, demands)
+    story(model)
     contracts = (f"contract_{event}" for event in ("in_force", "moved", "ended"))
     expect(model, "sealed_answer_revealed", "outage_after_answers", *contracts)
 
 
-def free_for_all(model: SystemModel, demands: Collection[Demand]) -> None:
+def free_for_all(model: SystemModel) -> None:
     random = model.random
     size = random.choice((2, 2, 3, 3, 4, 4, 4, 4, 4, 5))
-    campaign = Campaign(model, size, demands, byzantine=size > 3 and random.random() < 0.5)
+    campaign = Campaign(model, size, byzantine=size > 3 and random.random() < 0.5)
     campaign.unrest()
     if random.random() < 0.2:
         campaign.owners.write(random.choice(campaign.names), random.choice(READERS))

@@ -2,7 +2,7 @@
 chance alone would almost never bring about.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 from sharness_protocol.communication.messages import Bundle
@@ -15,13 +15,11 @@ from ..engine.faults import Crash, FaultPlan, Suspend
 from ..engine.model import SystemModel
 from ..wiretap import Tapped
 from .campaign import CALM_AT, FAULTS_UNTIL, NARROW, Campaign
-from .demands import MET, Demand
 from .faulty import TACTICS
 from .forgeries import FORGED
 from .owners import VETO
 from .tricks import expect
 
-Demands = Collection[Demand]
 _GATES = ("firewall_refused", "firewall_blocked", "held_post_released", "held_post_dropped")
 _TURN = 2.0
 _TURNS_EACH = 6
@@ -46,15 +44,15 @@ def _hide(campaign: Campaign, name: str, until: float, hidden: Callable[[Tapped]
     campaign.model.host(name).links[ROUTER].towards(name).gate = admits
 
 
-def free_for_all(model: SystemModel, demands: Demands) -> None:
+def free_for_all(model: SystemModel) -> None:
     size = _size(model, {2: 22, 3: 22, 4: 42, 5: 7, 6: 2, 7: 4, 8: 0.5, 9: 0.5, 10: 1, 32: 0.1})
-    campaign = Campaign(model, size, demands)
+    campaign = Campaign(model, size)
     campaign.unrest()
     campaign.firewalls()
     campaign.chatter(_posts(campaign))
 
 
-def lone_commit(model: SystemModel, demands: Demands) -> None:
+def lone_commit(model: SystemModel) -> None:
     """Nobody hears alice, and dave cannot stage in round 0, so she commits alone: the edge of a fork."""
 
     def hidden(name: str, tapped: Tapped) -> bool:
@@ -69,7 +67,7 @@ def lone_commit(model: SystemModel, demands: Demands) -> None:
         if len(history.records) > 1 and model.time < FAULTS_UNTIL and "alice" in history.stored_at[-1]:
             model.count("lone_commit")
 
-    campaign = Campaign(model, 4, demands)
+    campaign = Campaign(model, 4)
     campaign.unrest(but=["links"])
     campaign.post("bob", "first", 0)
     for number in range(6):
@@ -79,9 +77,9 @@ def lone_commit(model: SystemModel, demands: Demands) -> None:
         _hide(campaign, name, FAULTS_UNTIL, partial(hidden, name))
 
 
-def straggler(model: SystemModel, demands: Demands) -> None:
+def straggler(model: SystemModel) -> None:
     """One member hears nothing of the last records, and has no reason to ask. It must be told."""
-    campaign = Campaign(model, 4, demands)
+    campaign = Campaign(model, 4)
     deaf, *holders = model.random.sample(campaign.names, 4)
     campaign.unrest(only=["stalls", "clocks"])
     campaign.post(holders[0], "first", 0)
@@ -110,24 +108,30 @@ class _HoldersCrash(Watcher):
                     model.plan(Crash(name, 0.2), 0)
 
 
-def lone_refusal(model: SystemModel, demands: Demands) -> None:
-    """One member refuses while another is away, so that the author gives its post up."""
-    campaign = Campaign(model, 4, demands)
+def lone_refusal(model: SystemModel) -> None:
+    """One member refuses while another is away, so that the post waits, or expires and is withdrawn."""
+    campaign = Campaign(model, 4)
     away, refuser, author, other = model.random.sample(campaign.names, 4)
     campaign.unrest(only=["disconnects", "clocks"])
     campaign.owners.write(refuser, VETO)
     _hide(campaign, away, model.random.uniform(4, 14), lambda _: True)
     campaign.post(other, "first", 0)
     for number in range(model.random.randint(1, 4)):
-        campaign.post(author, f"p{number}", 1, " veto" * (not number or model.random.random() < 0.5))
+        campaign.post(
+            author,
+            f"p{number}",
+            1,
+            " veto" * (not number or model.random.random() < 0.5),
+            expires_in=model.random.choice((None, 2)),
+        )
     campaign.post(other, "last", model.random.uniform(1, 8))
 
 
-def by_turns(model: SystemModel, demands: Demands) -> None:
+def by_turns(model: SystemModel) -> None:
     """No two members are ever up together, from before the first post until the calm."""
     random, size = model.random, _size(model, {2: 3, 3: 1, 4: 1})
     end = _TURN * _TURNS_EACH * size
-    campaign = Campaign(model, size, demands, links="fast", calm_at=end + 1)
+    campaign = Campaign(model, size, links="fast", calm_at=end + 1)
     model.count("up_by_turns")
     for place, name in enumerate(random.sample(campaign.names, size)):
         away = random.choice((Crash, Suspend))
@@ -144,15 +148,12 @@ def by_turns(model: SystemModel, demands: Demands) -> None:
             return bool(campaign.checkers.histories.of)
         return model.time > end / 2 and not any(client.unfinished for client in campaign.clients.values())
 
-    if Demand.TURNS in demands:
-        model.declare(
-            BoundedEventually("posts pass between members that are up by turns", delivered, end - 0.1)
-        )
+    model.declare(BoundedEventually("posts pass between members that are up by turns", delivered, end - 0.1))
 
 
-def large_post(model: SystemModel, demands: Demands) -> None:
+def large_post(model: SystemModel) -> None:
     """With no fault at all, one member downloads slowly."""
-    campaign, size = Campaign(model, model.random.choice((2, 3)), demands, links="fast"), 250_000
+    campaign, size = Campaign(model, model.random.choice((2, 3)), links="fast"), 250_000
     model.host("bob").links[ROUTER].towards("bob").bandwidth = NARROW
     campaign.post("alice", "first", 0)
     campaign.post("alice", "large", 1, "." * size)
@@ -163,21 +164,19 @@ def large_post(model: SystemModel, demands: Demands) -> None:
     model.declare(BoundedEventually("a large post crosses a narrow link", arrived, 1 + 2 * size / NARROW))
 
 
-def faults(model: SystemModel, demands: Demands = MET) -> None:
-    stories = {free_for_all: 70, lone_commit: 8, straggler: 8, lone_refusal: 8, by_turns: 7}
-    if Demand.NARROW_LINKS in demands:
-        stories[large_post] = 3
+def faults(model: SystemModel) -> None:
+    stories = {free_for_all: 70, lone_commit: 8, straggler: 8, lone_refusal: 8, by_turns: 12, large_post: 3}
     (story,) = model.random.choices(list(stories), list(stories.values()))
     model.facts["story"] = story.__name__
-    story(model, demands)
+    story(model)
     expect(
         model, "lone_commit", "every_holder_crashed", "crash_after_giving_up_a_post", "up_by_turns", *_GATES
     )
 
 
-def byzantine(model: SystemModel, demands: Demands = MET) -> None:
+def byzantine(model: SystemModel) -> None:
     size = _size(model, {4: 86, 5: 6, 6: 1.5, 7: 6, 10: 0.5, 32: 0.04})
-    campaign = Campaign(model, size, demands, byzantine=True)
+    campaign = Campaign(model, size, byzantine=True)
     campaign.unrest()
     campaign.firewalls()
     campaign.chatter(_posts(campaign))

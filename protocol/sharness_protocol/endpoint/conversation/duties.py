@@ -1,14 +1,16 @@
 """A conversation's Ledger at one Endpoint: storing it, and making the posts that it calls for."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from ...communication.content import Part
-from ...communication.records import OpenPost
+from ...communication.records import OpenPost, Post
 from ...core import limits
 from ...core.node import Rows
 from ...firewall.gates import Contracts
 from ...norms import controls as c
+from ...norms.collectives import Outcome
 from ...norms.contracts import to_json
 from ...norms.ledger import Concluded, Ledger, Notice
 from ..store import tables as t
@@ -19,14 +21,9 @@ from .outputs import Committed
 from .seat import Seat
 
 
-def unfit(ledger: Ledger, post: OpenPost, now: float | None) -> str:
-    """The reason why `post` may not come next, if there is one. Without `now`, no clock is asked."""
-    said = post.post
-    if (said.control is not None or ledger.contracts.run) and (objection := ledger.objection(post, now)):
-        return objection.reason
-    return (
-        "expired" if now is not None and said.expires_at is not None and said.expires_at <= now * 1000 else ""
-    )
+def _cuts_short(control: Mapping[str, object] | None) -> bool:
+    """Whether this ends the time for a move or a reveal, which unlike an answer has no expiry of its own."""
+    return control is not None and (control.get("kind") == "timeout" or control.get("phase") == "reveals")
 
 
 class Norms:
@@ -38,6 +35,8 @@ class Norms:
         self._wake_at: float | None = None
         self._retry_at, self._retry_delay = 0.0, limits.DUTY_STAGGER
         self._woken = 0.0
+        self._patient_until = 0.0
+        self._reveals_seen: set[tuple[object, str]] = set()
 
     @property
     def busy(self) -> bool:
@@ -55,6 +54,44 @@ class Norms:
     def now(self) -> float:
         """An alarm may ring a hair early."""
         return self._woken if 0 < self._woken - self._io.now < limits.CLOCK_TOLERANCE else self._io.now
+
+    def unfit(self, post: OpenPost, *, timeless: bool = False, ledger: Ledger | None = None) -> str:
+        """The reason why `post` may not come next, if there is one. `ledger` is a forecast to judge it by."""
+        said, ledger, now = post.post, ledger or self.ledger, None if timeless else self.now
+        if (said.control is not None or ledger.contracts.run) and (objection := ledger.objection(post, now)):
+            return objection.reason
+        if now is None:
+            return ""
+        if _cuts_short(said.control) and (now < self._patient_until or self._own_post_is_on_its_way(said)):
+            return "early"
+        return "expired" if said.expires_at is not None and said.expires_at <= now * 1000 else ""
+
+    def was_cut_off(self) -> None:
+        """What others sent in time may only now be on its way."""
+        self._patient_until = max(self._patient_until, self._io.now + limits.OUTAGE_GRACE)
+
+    def saw_proposed(self, post: OpenPost) -> None:
+        """A reveal that has been shown gets its time to be certified, once."""
+        control = post.post.control or {}
+        if control.get("kind") == "reveal" and not self.ledger.objection(post, None):
+            reveal = control["operation"], post.post.author
+            if reveal not in self._reveals_seen:
+                self._reveals_seen.add(reveal)
+                self._patient_until = max(self._patient_until, self._io.now + limits.REVEAL_SECONDS)
+
+    def _own_post_is_on_its_way(self, ending: Post) -> bool:
+        """Its own endings queue behind its posts anyway."""
+        return ending.author != self._me and any(post.post.is_the_agents for post in self._outbox)
+
+    def answer_in(self, post: OpenPost) -> tuple[str, Outcome] | None:
+        """The gather that `post` answers, if it does, and what it will say once it is certified."""
+        control = post.post.control or {}
+        operation = (
+            self.ledger.operations.get(control["operation"]) if control.get("kind") == "answer" else None
+        )
+        if operation is None or self.ledger.objection(post, None):
+            return None
+        return operation.id, operation.question.outcome(post.post.content, bool(control.get("decline")))
 
     def keep_secret(self, id: str, secret: Secret) -> None:
         self._secrets[id] = secret
@@ -92,6 +129,7 @@ class Norms:
                 self._scope.put(t.OPERATIONS, ledger.operations[id], id)
             else:
                 self._scope.delete(t.OPERATIONS, id)
+                self._reveals_seen = {seen for seen in self._reveals_seen if seen[0] != id}
                 if self._secrets.pop(id, None):
                     self._scope.delete(t.SECRETS, id)
         return len(self._outbox) > before
@@ -133,9 +171,11 @@ class Norms:
             if self._me not in offer.accepted and standing.accepts(offer.proposer, offer.contract.hash()):
                 duties.append((0, c.Decide(offer.id, "accept"), []))
         for due, control, content in duties:
+            encoded = to_json(control)
+            due = max(due, self._patient_until + stagger) if _cuts_short(encoded) else due
             if max(due, self._retry_at) > now:
                 later.append(max(due, self._retry_at))
-            elif not self._outbox.has_control(encoded := to_json(control)):
+            elif not self._outbox.has_control(encoded):
                 self._outbox.add(self._outbox.compose(content, control=encoded), None)
         return min(later, default=None)
 

@@ -16,7 +16,7 @@ from ..store.scope import Scope
 from .catchup import CatchUp
 from .duties import Norms
 from .outbox import Outbox, Room
-from .outputs import Output, PostFailed
+from .outputs import AnswerStaged, Output, PostFailed
 from .patience import Patience
 from .seat import Seat
 from .validation import Judge
@@ -31,6 +31,7 @@ class Conversation:
     ) -> None:
         self._scope, self._io, self._gates, self.seat = scope, scope.io, gates, seat
         self._chartered = bool(rows)
+        self._reported = b""
         self._outputs: list[Output] = []
         self.head = head = scope.get(t.HEAD, rows) or Summary(scope.id, seat.members.names, 0, NO_HASH, 0, 0)
         self.outbox = Outbox(scope, seat, room, self._report, head.records, rows)
@@ -98,6 +99,8 @@ class Conversation:
         self._catch_up.restarted()
 
     def resend(self, *, link_is_new: bool) -> None:
+        if link_is_new:
+            self.norms.was_cut_off()
         self._voting.resend(everything=link_is_new)
         self._catch_up.reconnected()
 
@@ -108,6 +111,8 @@ class Conversation:
         Timers come last, since they depend on whether anything is still outstanding.
         Nothing is proposed while there is mail to read, which may hold a proposal to collide with.
         """
+        if not self.seat.ready:
+            self.norms.was_cut_off()
         free = self.seat.ready and not has_unread_mail
         while True:
             while decision := self._voting.advance(may_propose=free):
@@ -118,12 +123,19 @@ class Conversation:
         if free:
             self._catch_up.advance()
         self._voting.set_timers()
+        self._report_staged_answer()
         if self._early and free and not (self._catch_up.fetching or self._voting.outstanding):
             self._early.clear()
         if self._scope.wrote and not self._chartered:  # no other row can be read without the cards
             self._store_charter()
         outputs, self._outputs = self._outputs, []
         return outputs
+
+    def _report_staged_answer(self) -> None:
+        staged = self._voting.staged if self.seat.members.n == 2 else None
+        if staged and staged.hash != self._reported and (answer := self.norms.answer_in(staged.posts[0])):
+            self._reported = staged.hash
+            self._outputs.append(AnswerStaged(staged.posts[0], *answer))
 
     def _report(self, output: Output) -> None:
         if isinstance(output, PostFailed) and output.receipt is None:

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from ...communication.records import OpenPost
+from ...norms.collectives import Outcome
 from ...norms.ledger import Happening
 from ..store.rows import Receipt
 
@@ -34,4 +35,12 @@ class PostFailed(Struct, frozen=True):
     blames_clock: bool = False
 
 
-Output = Committed | PostCertified | PostFailed
+class AnswerStaged(Struct, frozen=True):
+    """In a pair, nothing else can take this answer's place any more, and its author may have committed it."""
+
+    post: OpenPost
+    operation: str
+    outcome: Outcome
+
+
+Output = AnswerStaged | Committed | PostCertified | PostFailed

@@ -17,7 +17,7 @@ from ...core.node import Rows
 from ...norms.ledger import Ledger
 from ..store.scope import Scope
 from .chain import Chain, Link
-from .duties import Norms, unfit
+from .duties import Norms
 from .outbox import Outbox
 from .seat import Seat
 
@@ -163,10 +163,9 @@ class Proposer:
 
     def _drop_unfit(self, posts: list[OpenPost]) -> bool:
         """Where its own refusal would be final, an author judges its posts before it proposes them."""
-        ledger, now = self._norms.ledger, self._norms.now
         for post in posts:
             # One that is on offer may be certified already, so the clock no longer counts against it.
-            if reason := unfit(ledger, post, None if self._outbox.is_offered(post) else now):
+            if reason := self._norms.unfit(post, timeless=self._outbox.is_offered(post)):
                 self._outbox.drop(post, reason)
                 return True
         return False
@@ -210,7 +209,7 @@ class Proposer:
         while not chain.full:
             tip = chain.tip if chain else base
             posts = self._outbox.batch_after(tip, ledger.contracts.run is not None)
-            if not posts or any(unfit(ledger, post, now) for post in posts):
+            if not posts or any(self._norms.unfit(post, ledger=ledger) for post in posts):
                 break  # whether it really is unfit shows when its height opens
             height = tip.signed.record.height + 1
             chain.extend(

@@ -17,7 +17,7 @@ from ..gatekeeper import Gatekeeper, subject_of
 from ..store import tables as t
 from ..store.rows import Mark
 from ..store.scope import Scope
-from .duties import Norms, unfit
+from .duties import Norms
 from .seat import Seat
 
 
@@ -124,7 +124,7 @@ class Judge:
                 return None
             if self._gated[post.hash]:
                 return "policy"
-        return unfit(self._norms.ledger, post, self._norms.now)
+        return self._norms.unfit(post)
 
     def _gate_has_spoken(self, post: OpenPost) -> bool:
         """Asks the sign gate, unless it has been asked. The owner's check answers later."""

@@ -34,7 +34,7 @@ class Voting:
         rows: Rows,
     ) -> None:
         self._scope, self._io, self._seat, self._outbox, self._judge = scope, scope.io, seat, outbox, judge
-        self._patience, self._evidence = patience, Evidence(scope, rows)
+        self._norms, self._patience, self._evidence = norms, patience, Evidence(scope, rows)
         self._turns = Turns(seat.members.names, head.records)
         self._proposer = Proposer(scope, seat, outbox, norms, self._turns, rows)
         self._timeouts = Timeouts(scope, seat, patience, self._tick)
@@ -75,12 +75,18 @@ class Voting:
         agreement = self.agreement
         return bool(self._outbox or agreement.ballot.staged or agreement.answered or agreement.proposers())
 
+    @property
+    def staged(self) -> OpenRecord | None:
+        staged = self.agreement.ballot.staged
+        return self.agreement.kept()[staged.record].opened if staged else None
+
     def receive(self, sender: str, bundle: Bundle) -> None:
         agreement, proposer = self.agreement, self._proposer
         self._timeouts.heard(sender)
         if proposal := bundle.proposal:
             self._turns.saw(sender, bundle.height)
             agreement.consider(sender, proposal, proposer.body if proposal == proposer.proposal else None)
+            self._norms.saw_proposed(agreement.offers[sender].body.opened.posts[0])
         for statement in bundle.statements:
             if statement.claim.kind is Kind.REFUSE:
                 self._seat.members.check_statement(statement, bundle.height)
@@ -242,7 +248,8 @@ class Voting:
         self._keep_contradictions()
         ballot, bodies = self.agreement.ballot, self.agreement.kept()
         if ballot is not self._stored:
-            self._patience.progressed()
+            if self.agreement.round <= 2 * self._seat.members.n:  # by then everyone has had its turn
+                self._patience.progressed()
             self._scope.put(t.BALLOT, ballot)
             for hashed in sorted(self._stored_bodies.symmetric_difference(bodies)):
                 if body := bodies.get(hashed):

@@ -10,7 +10,7 @@ from ...core.io import Io
 from ...core.node import Rows
 from ...norms.collectives import Question
 from ...norms.ledger import Concluded
-from ..conversation.outputs import Committed, Output, PostFailed
+from ..conversation.outputs import AnswerStaged, Committed, Output, PostFailed
 from ..conversation.seat import Seat
 from ..delivery.notices import Delivery, of_gather
 from ..store import tables as t
@@ -45,6 +45,14 @@ class Gathers:
     def follow(self, seat: Seat, output: Output) -> None:
         """Note what became of a copy of a request, or an answer to one."""
         peer = seat.peers[0]
+        if isinstance(output, AnswerStaged):
+            if (gather := self._open.get(output.operation)) and not gather.concluded:
+                gather.staged[peer], gather.principals[peer] = (
+                    output.outcome,
+                    seat.members.cards[peer].principal,
+                )
+                self._store(gather)
+            return
         if not isinstance(output, Committed):
             return self._requested(output.post.id, peer, output if isinstance(output, PostFailed) else None)
         for operation in (done.operation for done in output.happenings if isinstance(done, Concluded)):
@@ -93,7 +101,7 @@ class Gathers:
     def _conclude(self, gather: Gather) -> None:
         self._io.cancel_timer(f"gather/{gather.receipt.post_id}")
         if not gather.concluded:
-            gather.concluded = True
+            gather.concluded, gather.outcomes = True, gather.staged | gather.outcomes
             self._tell(of_gather(gather, self._me, self._io.now_ms))
             self._io.note("operation_concluded")
             self._store(gather)

@@ -130,6 +130,8 @@ class Gather(Struct):
     concluded: bool = False
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     principals: dict[str, str] = field(default_factory=dict)
+    staged: dict[str, Outcome] = field(default_factory=dict)
+    """Answers that count at the deadline even if this endpoint has not yet heard them certified."""
 
     def waiting_for(self) -> list[str]:
         return [f"agent:{name}" for name in self.uncertified]
