@@ -113,15 +113,17 @@ class Surrounded(Hosted):
         row = self.storage.rows.get(tables.HEAD.key(b"", self.id))
         return ((summary := tables.SUMMARIES.decode(row)).records, summary.head) if row else (0, NO_HASH)
 
-    def say(self, sender, message, change=encode):
-        """`change` turns the value that is about to be encrypted into bytes."""
+    def say(self, sender, message, change=encode, signer=None):
+        """`change` turns the value that is about to be encrypted into bytes. `signer` poses as `sender`."""
         card, random = card_of(sender), self.random.randbytes
         if isinstance(message, Bundle) and message.height:
             body = encrypt(self.id, KEY, card.id, change(message), random)
         else:
             body = seal(keys_of(sender), card, self.cards, change(Letter(self.members, message)), random)
         ids = tuple(card.id for card in self.cards)
-        self._deliver(encode(SignedMessage(card.id, ids, random(16), encode(body), bytes(64))))
+        self._deliver(
+            encode(SignedMessage.sign(keys_of(signer or sender), card.id, ids, random(16), encode(body)))
+        )
 
     def _deliver(self, message):
         self.tell(n.Received(ROUTER, encode(Delivery(next(self._numbers), message))))

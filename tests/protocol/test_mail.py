@@ -25,9 +25,8 @@ def liars():
 
 
 def delivery(sender, to, body):
-    signed = SignedMessage(
-        card_of(sender).id, tuple(card_of(name).id for name in to), bytes(16), encode(body), bytes(64)
-    )
+    ids = tuple(card_of(name).id for name in to)
+    signed = SignedMessage.sign(keys_of(sender), card_of(sender).id, ids, bytes(16), encode(body))
     return n.Received("router", encode(Delivery(1, encode(signed))))
 
 

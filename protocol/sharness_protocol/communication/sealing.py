@@ -1,7 +1,8 @@
 """End-to-end encryption of message bodies.
 
-Both forms authenticate their sender, so a recipient need not check the outer signature that the
-Router has already checked. Both hold one ciphertext, which opens the same for every recipient.
+A sealed body authenticates its sender. A keyed one does not, since every member holds the key: its
+recipient checks the message's signature, or a statement inside that the sender signed.
+Both hold one ciphertext, which opens the same for every recipient.
 """
 
 from collections.abc import Callable, Iterable

@@ -293,7 +293,8 @@ class Loader:
             name_of = conversation.seat.members.name_of
             require(name_of.keys() == {signed.sender, *signed.recipients}, "not addressed to all the members")
             bundle = BUNDLE.decode(decrypt(body, key, signed.sender))
-            conversation.receive(name_of[signed.sender], bundle, len(signed.body))
+            if conversation.hears(name_of[signed.sender], bundle, signed):
+                conversation.receive(name_of[signed.sender], bundle, len(signed.body))
 
     def _invited(self, id: bytes, sender: str, letter: Letter) -> Conversation | None:
         """Only a GENESIS proposal starts a conversation, and each sender has a quota of unfinished ones."""

@@ -6,6 +6,7 @@ from collections import deque
 from ...communication.agreement import Body
 from ...communication.messages import Bundle, Fetch, Head, Message, Page
 from ...communication.records import CERTIFIED_RECORD, NO_HASH, CertifiedRecord, OpenPost, key_hash
+from ...communication.router_wire import SignedMessage
 from ...core import limits
 from ...core.encoding import Malformed, encode, ordinal, require
 from ...core.node import Rows
@@ -73,6 +74,23 @@ class Conversation:
         if not self.outbox:
             self.patience.progressed()
         self.outbox.add(post, receipt, hurry=hurry)
+
+    def hears(self, sender: str, bundle: Bundle, signed: SignedMessage) -> bool:
+        """Whether a keyed bundle matters. Raises `Malformed` unless `sender` is shown to have spoken.
+
+        Any member can encrypt in another's name. But bare votes only tell that their sender is at this
+        height, and the first of them proves that, at no further cost if it must be checked anyway.
+        """
+        agreement = self._voting.agreement
+        if bundle.proposal is None and not bundle.nudge:
+            if bundle.height < agreement.height:
+                return False
+            vote = bundle.statements[0] if bundle.statements and bundle.height == agreement.height else None
+            if vote and vote.signer == sender and agreement.tally.is_news(vote):
+                agreement.hear(vote)
+                return True
+        require(self.seat.members.signed(sender, signed.hash(), signed.signature), "the sender is forged")
+        return True
 
     def receive(self, sender: str, message: Message, size: int) -> None:
         """Raises `Malformed`."""
