@@ -58,6 +58,7 @@ def test_an_endpoint_holds_no_more_after_three_days_than_after_one():
 def test_conversations_that_are_unloaded_leave_nothing(monkeypatch):
     monkeypatch.setattr(limits, "IDLE_CONVERSATIONS", 0)
     script = Watched("alice", "bob", "carol")
+    assert script.settles()
     before = entries(script.nodes["alice"])
     for peer in "bob", "carol":
         script.send("alice", f"agent:{peer}", "hello")
