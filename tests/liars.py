@@ -1,11 +1,12 @@
 """Colluders who tell one deliberate lie at a time, and read what the endpoint says back."""
 
+import math
 from random import Random
 
 from colluders import Surrounded
 from sharness_protocol.communication.content import parse_content
 from sharness_protocol.communication.messages import Bundle
-from sharness_protocol.communication.records import Claim, Post
+from sharness_protocol.communication.records import POST, Claim, Post
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest, encode
 from sharness_protocol.endpoint import api
@@ -50,6 +51,22 @@ class Liars(Surrounded):
         self.sent.clear()
         return [(each.message, each.recipients) for each in tapped if each and isinstance(each.message, kind)]
 
+    def bundles(self):
+        return [bundle for bundle, _ in self.heard(Bundle)]
+
+    def watch(self, seconds):
+        """Let time pass timer by timer, and yield each bundle that is sent, with the seconds until then."""
+        start = self.now
+        while (due := min(self.timers.values(), default=math.inf)) <= start + seconds:
+            self.wait(max(0, due - self.now))
+            yield from ((self.now - start, bundle) for bundle in self.bundles())
+        self.now = start + seconds
+
+    def write(self, content, **params):
+        """The endpoint's agent posts. Returns the bundles that go out at once."""
+        self.ask(api.SendPost(self.address, content, **params))
+        return self.bundles()
+
     def answer(self, author, *posts, round=0):
         """Propose these posts. Returns `ACTION`, the reason in a REFUSE, or None if there is no answer."""
         self.heard()
@@ -61,3 +78,16 @@ class Liars(Surrounded):
     @property
     def delivered(self):
         return len(self.ask(api.ReadInbox()).deliveries)
+
+
+def gist(bundles):
+    """Each as a line such as `h1 PROPOSE r0 [hello], ACTION r0, nudge`."""
+    lines = []
+    for bundle in bundles:
+        words = [f"{said.claim.kind} r{said.claim.round}" for said in bundle.statements]
+        if proposal := bundle.proposal:
+            posts = [POST.decode(raw) for raw in proposal.signed.posts]
+            texts = " ".join(post.content[0].get("text", "data") if post.content else "-" for post in posts)
+            words.insert(0, f"PROPOSE r{proposal.round} [{texts}]")
+        lines.append(f"h{bundle.height} " + ", ".join(words + ["nudge"] * bundle.nudge))
+    return lines

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from sharness_protocol.communication.content import text_part, timestamp
 from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store import tables
@@ -240,12 +241,58 @@ def test_the_outbox_is_read_in_pages_and_by_address():
     assert [each.post_id for each in unsent(script, "alice", after=ids[0], limit=1)] == ids[1:2]
 
 
+def test_an_unsent_post_is_shown_with_its_times_and_whom_it_waits_for():
+    script = Watched("alice", "bob")
+    script.crash("router")
+    [first] = post(script, "alice", "hello", expires_in=60)
+    script.wait(1)
+    post(script, "alice", "again")
+    one, two = unsent(script, "alice")
+    times = timestamp(int(1000 * script.now) - 1000), timestamp(int(1000 * script.now) + 59_000)
+    assert one == api.Unsent(first, "agent:bob", [text_part("hello")], *times, ["agent:bob"], True)
+    assert two.expires_at is None and unsent(script, "alice", after=f" {first.upper()} ") == [two]
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "asked", "shown"),
+    [("INBOX_PAGE", 2, 9, 2), ("INBOX_PAGE", 2, 0, 1), ("INBOX_PAGE_BYTES", 1, 9, 1)],
+)
+def test_a_page_of_the_outbox_is_bounded_and_never_empty(monkeypatch, limit, value, asked, shown):
+    script = Watched("alice", "bob")
+    script.crash("router")
+    post(script, "alice", *"123")
+    monkeypatch.setattr(limits, limit, value)
+    assert len(unsent(script, "alice", limit=asked)) == shown
+
+
+def test_a_post_that_the_norms_call_for_cannot_be_taken_back():
+    script = Watched("alice", "bob")
+    script.send("alice", "agent:bob", "?", operation={"kind": "all_gather", "deadline_seconds": 5})
+    script.crash("router")
+    script.wait(10)
+    [close] = unsent(script, "alice")
+    assert not close.can_cancel
+    assert "the norms call for it" in script.one("alice", api.CancelPost(close.post_id)).message
+
+
+def test_a_gather_that_one_member_has_cannot_be_taken_back_from_another(monkeypatch):
+    script = Watched("alice", "bob", "carol")
+    script.crash("carol")
+    post(script, "alice", "1", to="agent:carol")
+    script.wait(1)
+    monkeypatch.setattr(limits, "CHAIN_BYTES", 0)
+    question = {"kind": "gather", "deadline_seconds": 60}
+    [id] = post(script, "alice", "?", to="group:bob,carol", operation=question)
+    assert "other members have it already" in script.one("alice", api.CancelPost(id)).message
+
+
 def test_a_gather_is_taken_back_whole():
     script = Watched("alice", "bob", "carol")
     script.crash("router")
     [id] = post(
         script, "alice", "?", to="group:bob,carol", operation={"kind": "gather", "deadline_seconds": 60}
     )
+    assert [each.post_id for each in unsent(script, "alice", limit=1)] == [id, id]
     assert script.one("alice", api.CancelPost(id)) is None
     assert [each["reason"] for each in script.inbox("alice")] == ["cancelled"]
     assert unsent(script, "alice") == []

@@ -219,6 +219,25 @@ def test_deliveries_are_acknowledged_even_with_nothing_to_send(alice, monkeypatc
     assert said == [Submit(3), Submit(6)] and alice.notes == {"message_malformed": 7}
 
 
+def test_deliveries_are_acknowledged_after_a_delay_and_once(alice):
+    alice.hear("router", Welcome(b"epoch", 4, False))
+    for number, said in (5, []), (6, [Submit(6)]), (None, []), (None, []):
+        alice.hear("router", number and Delivery(number, b"?"))
+        alice.wait(0.6 * limits.ACKNOWLEDGE_DELAY)
+        assert alice.hear("router", None) == said
+    alice.hear("router", Delivery(7, b"?"))
+    alice.tell(n.LinkDown("router"))
+    assert alice.timers == {}
+
+
+def test_a_jump_of_the_clock_ends_only_a_link_that_is_up(alice):
+    alice.tell(n.ClockJumped())
+    alice.hear("router", Welcome(b"epoch", 0, False))
+    assert not alice.closed
+    alice.tell(n.ClockJumped())
+    assert alice.closed == {"router": 1}
+
+
 def test_mail_before_registration_is_for_nobody():
     alone, mail = Alone(), SignedMessage(BOB.id, (ALICE.id,), bytes(16), b"", bytes(64))
     assert alone.hear("router", Delivery(1, encode(mail))) == [] and alone.notes == {"message_malformed": 1}
