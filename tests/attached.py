@@ -11,16 +11,16 @@ from sharness.attach.server import serve_attach
 from sharness.attach.tokens import Tokens
 from sharness.client import connect
 from sharness.client.tool_calls import call_tool
-from sharness.firewall.live import LivePolicy
 from sharness.history.gated_export import GatedExporter
+from sharness.policy_io.live import LivePolicy
 from sharness.runtime.actor import Actor
 from sharness.runtime.sqlite import SqliteDisk
 from sharness.runtime.websocket import WebsocketNetwork
 from sharness_protocol.communication.router import Router
 from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint.api import Register
-from sharness_protocol.endpoint.endpoint import Endpoint
 from sharness_protocol.endpoint.settings import Settings
+from sharness_protocol.endpoint.switchboard import Endpoint
 from sharness_protocol.identity.keys import Keys
 from sharness_protocol.identity.registry import Registry
 

@@ -9,10 +9,10 @@ from sharness_protocol.communication.records import (
     NO_HASH,
     Certificate,
     CertifiedRecord,
-    Claim,
     Kind,
     Record,
     SignedRecord,
+    Stance,
     Statement,
     key_hash,
 )
@@ -27,12 +27,12 @@ from sharness_protocol.communication.router_wire import (
 from sharness_protocol.communication.sealing import encrypt, seal
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import WIRE_VERSION, digest, encode
-from sharness_protocol.endpoint.endpoint import Endpoint
 from sharness_protocol.endpoint.settings import ROUTER
 from sharness_protocol.endpoint.store import tables
+from sharness_protocol.endpoint.switchboard import Endpoint
 from sharness_protocol.identity.addresses import format_address
-from sharness_sim.cluster import REGISTRY_KEY, card_of, keys_of, settings_of
 from sharness_sim.engine.storage import StableStorage
+from sharness_sim.simulated_cluster import REGISTRY_KEY, card_of, keys_of, settings_of
 from sharness_sim.wiretap import Wiretap
 
 KEY = digest("test", b"key")
@@ -128,13 +128,13 @@ class Surrounded(Hosted):
     def _deliver(self, message):
         self.tell(n.Received(ROUTER, encode(Delivery(next(self._numbers), message))))
 
-    def statement(self, signer, height, claim):
-        return Statement(signer, claim, keys_of(signer).sign(claim.hash(self.id, height)))
+    def statement(self, signer, height, stance):
+        return Statement(signer, stance, keys_of(signer).sign(stance.hash(self.id, height)))
 
     def certificate(self, kind, round, record):
-        claim = Claim(kind, round, record.hash())
+        stance = Stance(kind, round, record.hash())
         signers = self.others if len(self.others) > 2 else self.members
-        votes = tuple((name, self.statement(name, record.height, claim).signature) for name in signers)
+        votes = tuple((name, self.statement(name, record.height, stance).signature) for name in signers)
         return Certificate(kind, round, votes)
 
     def record(self, author, *raw_posts):
@@ -151,7 +151,7 @@ class Surrounded(Hosted):
 
     def proposal(self, signed, round=0):
         height = signed.record.height
-        moved = Claim(Kind.NEXT_ROUND, round, NO_HASH)
+        moved = Stance(Kind.NEXT_ROUND, round, NO_HASH)
         why = tuple(self.statement(name, height, moved) for name in self.others) if round else ()
         return Bundle(height, Proposal(round, signed, None if height else KEY, why), ())
 
@@ -159,7 +159,7 @@ class Surrounded(Hosted):
         record = proposal.signed.record
         for kind in Kind.CARRY if proposal.lock else Kind.ACTION, Kind.DURABLE:
             for name in self.others:
-                vote = self.statement(name, record.height, Claim(kind, proposal.round, record.hash()))
+                vote = self.statement(name, record.height, Stance(kind, proposal.round, record.hash()))
                 self.say(name, Bundle(record.height, None, (vote,)))
 
     def cooperate(self):
@@ -177,7 +177,7 @@ class Surrounded(Hosted):
             bundle = said.message
             if bundle.proposal:
                 self.endorse(bundle.proposal)
-            for claim in (each.claim for each in bundle.statements if each.claim.kind is Kind.NEXT_ROUND):
+            for stance in (each.stance for each in bundle.statements if each.stance.kind is Kind.NEXT_ROUND):
                 for name in self.others:
-                    vote = self.statement(name, bundle.height, Claim(claim.kind, claim.round, NO_HASH))
+                    vote = self.statement(name, bundle.height, Stance(stance.kind, stance.round, NO_HASH))
                     self.say(name, Bundle(bundle.height, None, (vote,)))

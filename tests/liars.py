@@ -6,7 +6,7 @@ from random import Random
 from colluders import Surrounded
 from sharness_protocol.communication.content import parse_content
 from sharness_protocol.communication.messages import Bundle
-from sharness_protocol.communication.records import POST, Claim, Post
+from sharness_protocol.communication.records import POST, Post, Stance
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest, encode
 from sharness_protocol.endpoint import api
@@ -42,8 +42,8 @@ class Liars(Surrounded):
         self.heard()
 
     def vote(self, signer, kind, round, record, post=None, reason=""):
-        claim = Claim(kind, round, record, post=digest("post", post) if post else b"", reason=reason)
-        self.say(signer, Bundle(self.head[0], None, (self.statement(signer, self.head[0], claim),)))
+        stance = Stance(kind, round, record, post=digest("post", post) if post else b"", reason=reason)
+        self.say(signer, Bundle(self.head[0], None, (self.statement(signer, self.head[0], stance),)))
 
     def heard(self, kind=object):
         """The messages of this kind since the last call, each with its recipients."""
@@ -71,8 +71,8 @@ class Liars(Surrounded):
         """Propose these posts. Returns `ACTION`, the reason in a REFUSE, or None if there is no answer."""
         self.heard()
         self.say(author, self.proposal(self.record(author, *posts), round))
-        claims = [said.claim for bundle, _ in self.heard(Bundle) for said in bundle.statements]
-        answers = [each for each in claims if each.round == round and each.kind in ("ACTION", "REFUSE")]
+        stances = [said.stance for bundle, _ in self.heard(Bundle) for said in bundle.statements]
+        answers = [each for each in stances if each.round == round and each.kind in ("ACTION", "REFUSE")]
         return answers[-1].reason or "ACTION" if answers else None
 
     @property
@@ -84,7 +84,7 @@ def gist(bundles):
     """Each as a line such as `h1 PROPOSE r0 [hello], ACTION r0, nudge`."""
     lines = []
     for bundle in bundles:
-        words = [f"{said.claim.kind} r{said.claim.round}" for said in bundle.statements]
+        words = [f"{said.stance.kind} r{said.stance.round}" for said in bundle.statements]
         if proposal := bundle.proposal:
             posts = [POST.decode(raw) for raw in proposal.signed.posts]
             texts = " ".join(post.content[0].get("text", "data") if post.content else "-" for post in posts)

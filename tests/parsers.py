@@ -9,12 +9,12 @@ from pathlib import Path
 
 import sharness_sim as sim
 from sharness_protocol.communication import messages, records, router_wire, sealing
-from sharness_protocol.communication.records import Claim, Contradiction, Kind
+from sharness_protocol.communication.records import Contradiction, Kind, Stance
 from sharness_protocol.core.encoding import Malformed, encode
 from sharness_protocol.identity import registry_wire
 from sharness_protocol.institutions import proofs
 from sharness_protocol.institutions.summaries import summarize
-from sharness_sim.tools.artifact import ArtifactError, ReplayArtifact
+from sharness_sim.bug_finding.artifact import ArtifactError, ReplayArtifact
 from signed_history import CONVERSATION_KEY, REGISTRY_KEY, History
 from toy_models import rally, recorded
 
@@ -43,7 +43,7 @@ def wire_samples():
     history = _history()
     card, keys, last = history.cards[0], history.keys["alice"], history.excerpts[-1]
     signed = records.SignedRecord(last.record, bytes(64), tuple(post.raw for post in last.posts))
-    vote = history.statement("bob", Claim(Kind.ACTION, 0, last.record.hash()), 1)
+    vote = history.statement("bob", Stance(Kind.ACTION, 0, last.record.hash()), 1)
     bundle = messages.Bundle(1, messages.Proposal(0, signed), (vote,))
     certified = records.CertifiedRecord(signed, last.action, last.durability)
     letter = messages.Letter(("alice", "bob"), messages.Page(1, (encode(certified),), 2, CONVERSATION_KEY))
@@ -72,7 +72,7 @@ def parse_wire(data):
 
 def proof_samples():
     history = _history()
-    votes = (history.statement("bob", Claim(Kind.ACTION, 0, bytes([n]) * 32), 1) for n in (1, 2))
+    votes = (history.statement("bob", Stance(Kind.ACTION, 0, bytes([n]) * 32), 1) for n in (1, 2))
     return [
         history.proof(),
         proofs.write_contradiction(REGISTRY_KEY, history.cards, Contradiction(1, *votes)),

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from sharness.contracts import load_contract
+from sharness.contract_library import load_contract
 from sharness_protocol.communication.content import data_part
 from sharness_protocol.norms import controls as c
 from sharness_protocol.norms.audit import audit

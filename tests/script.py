@@ -8,12 +8,12 @@ from sharness_protocol.communication.router import Router
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
-from sharness_protocol.endpoint.endpoint import Endpoint
 from sharness_protocol.endpoint.store import tables
+from sharness_protocol.endpoint.switchboard import Endpoint
 from sharness_protocol.firewall.policy import parse_policy
 from sharness_protocol.identity.registry import Registry
 from sharness_sim import StableStorage
-from sharness_sim.cluster import ADMISSION_TOKEN, REGISTRY_KEY, keys_of, settings_of
+from sharness_sim.simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, keys_of, settings_of
 from sharness_sim.wiretap import describe
 
 SERVICES = ("registry", "router")

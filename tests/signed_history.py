@@ -5,11 +5,11 @@ from sharness_protocol.communication.members import Members
 from sharness_protocol.communication.records import (
     NO_HASH,
     Certificate,
-    Claim,
     Kind,
     OpenPost,
     Post,
     Record,
+    Stance,
     Statement,
     key_hash,
     make_salt,
@@ -39,8 +39,8 @@ class History:
         salt = make_salt(now, digest("test", encode((now, content, fields)))[:16])
         return OpenPost.of(Post(author, salt, parse_content(content) if content else [], now, **fields))
 
-    def statement(self, signer, claim, height):
-        return Statement(signer, claim, self.keys[signer].sign(claim.hash(self.members.id, height)))
+    def statement(self, signer, stance, height):
+        return Statement(signer, stance, self.keys[signer].sign(stance.hash(self.members.id, height)))
 
     def add(self, author, *posts, signers=None, round=0, previous=None):
         posts = tuple(post if isinstance(post, OpenPost) else self.post(author, post) for post in posts)
@@ -50,8 +50,8 @@ class History:
         record = Record(self.members.id, height, previous, author, tuple(p.hash for p in posts), *genesis)
 
         def certificate(kind):
-            claim = Claim(kind, round, record.hash())
-            votes = [(name, self.statement(name, claim, height).signature) for name in signers or self.keys]
+            stance = Stance(kind, round, record.hash())
+            votes = [(name, self.statement(name, stance, height).signature) for name in signers or self.keys]
             return Certificate(kind, round, tuple(votes))
 
         signature = self.keys[author].sign(record.hash())

@@ -11,10 +11,10 @@ from sharness_protocol.communication.messages import Proposal
 from sharness_protocol.communication.records import (
     NO_HASH,
     Certificate,
-    Claim,
     Kind,
     Record,
     SignedRecord,
+    Stance,
     Statement,
     key_hash,
 )
@@ -117,7 +117,7 @@ class AgreementDriver:
             return
         self._new(next(name for name in NAMES if name != self._me)).consider(self._me, proposal)
         yield f"proposes r{proposal.round} {self._names[proposal.signed.record.hash()]}"
-        yield from (f"  justification {s.signer} {self._claim(s.claim)}" for s in proposal.justification)
+        yield from (f"  justification {s.signer} {self._stance(s.stance)}" for s in proposal.justification)
         yield f"  lock {self._certificate(proposal.lock)}"
         yield f"  action {self._certificate(proposal.action)}"
 
@@ -130,14 +130,16 @@ class AgreementDriver:
         signed = record and self._record(record).record
         refusal = (signed.posts[0], "policy") if kind == "REFUSE" else ()
         hashed = signed.hash() if signed else NO_HASH
-        claim = Claim(Kind(kind), _round(round), hashed, _round(str(staged)), *refusal)
-        message = claim.hash(self._group.members.id, int(height or self._height))
-        return [Statement(name, claim, self._sign(signed_by or name, message)) for name in signers.split(",")]
+        stance = Stance(Kind(kind), _round(round), hashed, _round(str(staged)), *refusal)
+        message = stance.hash(self._group.members.id, int(height or self._height))
+        return [
+            Statement(name, stance, self._sign(signed_by or name, message)) for name in signers.split(",")
+        ]
 
     def lock(self, *words, **options):
         statements = self.justification(*words, **options)
-        claim = statements[0].claim
-        return [Certificate(claim.kind, claim.round, tuple((s.signer, s.signature) for s in statements))]
+        stance = statements[0].stance
+        return [Certificate(stance.kind, stance.round, tuple((s.signer, s.signature) for s in statements))]
 
     action = lock
 
@@ -168,11 +170,11 @@ class AgreementDriver:
             carried = ", carried" if offer.action else ""
             facts.append(f"offer from {name}: r{offer.round} {self._names[offer.body.opened.hash]}{carried}")
         in_order = sorted(
-            agreement.ballot.statements, key=lambda s: (s.claim.round, s.claim.kind is not Kind.NEXT_ROUND)
+            agreement.ballot.statements, key=lambda s: (s.stance.round, s.stance.kind is not Kind.NEXT_ROUND)
         )
         for statement in in_order:
             members.check_statement(statement, self._height)
-            facts.append(f"says {self._claim(statement.claim)}")
+            facts.append(f"says {self._stance(statement.stance)}")
         if kept := agreement.kept():
             facts.append(f"stores {','.join(sorted(self._names[record] for record in kept))}")
         if agreement.tally.is_lost(agreement.round):
@@ -189,11 +191,11 @@ class AgreementDriver:
         assert contradiction.holds()
         for statement in first, second:
             self._group.members.check_statement(statement, self._height)
-        return f"evidence against {first.signer}: {self._claim(first.claim)}, {self._claim(second.claim)}"
+        return f"evidence against {first.signer}: {self._stance(first.stance)}, {self._stance(second.stance)}"
 
-    def _claim(self, claim):
-        staged = f" staged=r{claim.staged}" if claim.staged >= 0 else ""
-        return f"{claim.kind} r{claim.round} {self._names[claim.record]}".rstrip() + staged
+    def _stance(self, stance):
+        staged = f" staged=r{stance.staged}" if stance.staged >= 0 else ""
+        return f"{stance.kind} r{stance.round} {self._names[stance.record]}".rstrip() + staged
 
     def _certificate(self, certificate):
         return f"{','.join(dict(certificate.signatures))} {certificate.kind} r{certificate.round}"

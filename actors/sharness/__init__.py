@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from .cluster.local import Cluster as Cluster
     from .cluster.local import open_cluster as open_cluster
     from .errors import ClusterError as ClusterError
-    from .firewall.worker import CheckedPost as CheckedPost
+    from .policy_io.worker import CheckedPost as CheckedPost
 
 _HOMES = {  # of the names that are not in `client.__all__`
-    "CheckedPost": ".firewall.worker",
+    "CheckedPost": ".policy_io.worker",
     "Cluster": ".cluster.local",
     "ClusterError": ".errors",
     "ToolError": ".client.tool_calls",

@@ -5,6 +5,17 @@ from typing import TYPE_CHECKING
 
 from sharness_protocol.core.node import Effect, Event, Node, StorageRequest
 
+from .bug_finding.artifact import ArtifactError, ReplayArtifact, ReplayCompatibility
+from .bug_finding.replaying import replay
+from .bug_finding.report import RunReport
+from .bug_finding.shrinker import Shrinker
+from .bug_finding.testing import (
+    RegressionCheck,
+    SimulationFailed,
+    SimulationWarning,
+    check_regression,
+    explore,
+)
 from .engine.agenda import EnabledAction, VirtualTime
 from .engine.choosers import Explorer
 from .engine.conditions import (
@@ -43,25 +54,20 @@ from .engine.scenario import Inputs, ResourceBudget, Scenario
 from .engine.storage import StableStorage
 from .engine.trace import Trace
 from .engine.world import ChoicePoint
-from .tools.artifact import ArtifactError, ReplayArtifact, ReplayCompatibility
-from .tools.replaying import replay
-from .tools.report import RunReport
-from .tools.shrinker import Shrinker
-from .tools.testing import RegressionCheck, SimulationFailed, SimulationWarning, check_regression, explore
 
 if TYPE_CHECKING:
-    from .cluster import Cluster
+    from .bug_finding.runner import Runner
     from .cluster_owner import Owner
     from .engine.tasks import choose
-    from .tools.runner import Runner
+    from .simulated_cluster import Cluster
     from .wiretap import describe
 else:
     # These bring in Trio, the whole protocol and the command line, which many models never need.
     _LATE = {
         "choose": ".engine.tasks",
-        "Cluster": ".cluster",
+        "Cluster": ".simulated_cluster",
         "Owner": ".cluster_owner",
-        "Runner": ".tools.runner",
+        "Runner": ".bug_finding.runner",
         "describe": ".wiretap",
     }
 

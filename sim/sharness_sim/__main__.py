@@ -2,8 +2,8 @@
 
 from typing import NoReturn
 
+from .bug_finding.runner import Runner
 from .scenarios import SCENARIOS
-from .tools.runner import Runner
 
 
 def main() -> NoReturn:

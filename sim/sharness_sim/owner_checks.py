@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sharness.errors import ClusterError
-from sharness.firewall.check import check_path
-from sharness.firewall.worker import CheckedPost, Program, Question, _judge, _load, _why_not_loaded
+from sharness.policy_io.check import check_path
+from sharness.policy_io.worker import CheckedPost, Program, Question, _judge, _load, _why_not_loaded
 from sharness_protocol.core.node import Screen, Verdict
 from sharness_protocol.firewall.policy import Check
 

@@ -18,7 +18,7 @@ from sharness_protocol.communication.sealing import BODY, Sealed, decrypt, unsea
 from sharness_protocol.core.encoding import Malformed
 from sharness_protocol.identity.registry_wire import FROM_REGISTRY, TO_REGISTRY
 
-from .cluster import NAME_OF, REGISTRY_KEY, keys_of
+from .simulated_cluster import NAME_OF, REGISTRY_KEY, keys_of
 
 _KEYS_KEPT = 256
 _MESSAGES_KEPT = 512
@@ -107,5 +107,5 @@ def _label(message: Message) -> str:
     if not isinstance(message, Bundle):
         return type(message).__name__.lower()
     words = [f"PROPOSE r{message.proposal.round}"] if message.proposal else []
-    words += [f"{statement.claim.kind} r{statement.claim.round}" for statement in message.statements]
+    words += [f"{statement.stance.kind} r{statement.stance.round}" for statement in message.statements]
     return f"h{message.height} " + ", ".join([*words, *["nudge"] * message.nudge])

@@ -8,7 +8,7 @@ import trio
 import sharness
 from attached import agents
 from sharness.client.tool_calls import ToolError, call_tool
-from sharness.contracts import contract_text
+from sharness.contract_library import contract_text
 from sharness_protocol.core import limits
 
 ROOM = "group:alice,bob,carol,dave"

@@ -3,7 +3,7 @@ import trio
 
 from sharness.history.proof_export import export_contradictions, export_proof
 from sharness.runtime.sqlite import SqliteDisk, StoreReader
-from sharness_protocol.communication.records import CertifiedRecord, Claim, Contradiction, Kind, SignedRecord
+from sharness_protocol.communication.records import CertifiedRecord, Contradiction, Kind, SignedRecord, Stance
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import encode, ordinal
 from sharness_protocol.core.failures import Failure
@@ -25,7 +25,7 @@ UNBORN = History("alice", "bob", "mallory")
 def reader(tmp_path_factory):
     conversation = HISTORY.members.id
     head = HISTORY.excerpts[-1].record.hash()
-    votes = [UNBORN.statement("mallory", Claim(Kind.ACTION, 0, byte * 32), 0) for byte in (b"1", b"2")]
+    votes = [UNBORN.statement("mallory", Stance(Kind.ACTION, 0, byte * 32), 0) for byte in (b"1", b"2")]
     rows = {
         tables.SUMMARIES.prefix + b"agent:bob": Summary(conversation, ("alice", "bob"), 3, head, 4, 0),
         tables.CHARTER.key(b"", conversation): Charter(HISTORY.cards, CONVERSATION_KEY),

@@ -10,7 +10,7 @@ import trio
 
 import sharness
 from owners import eventually, owners, write_files
-from sharness.firewall.live import LivePolicy
+from sharness.policy_io.live import LivePolicy
 from sharness_protocol.core import limits
 
 CLOSED = "[sign]\ndeny = ['eve']\n"
@@ -22,7 +22,7 @@ def checking(*gates, default="deny", deadline=20):
 
 
 def workers():
-    return [one for one in psutil.Process().children() if "sharness.firewall.worker" in one.cmdline()]
+    return [one for one in psutil.Process().children() if "sharness.policy_io.worker" in one.cmdline()]
 
 
 async def test_a_broken_or_deleted_file_keeps_the_last_good_policy(tmp_path):

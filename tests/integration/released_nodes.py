@@ -3,7 +3,8 @@
 `sharness_protocol` imports itself by relative names only, so the released copy can be loaded beside the
 present one under another name. Links and stores carry bytes, and so need no help. Everything else that
 crosses a Node's edge is copied into the other package's class of the same name. What cannot be copied
-raises `Untranslatable`, and is never dropped: after a rename or a new kind of Event, teach `translate`.
+raises `Untranslatable`, and is never dropped: after a rename or a new kind of Event, teach `translate`,
+or add it to `RENAMED`.
 """
 
 import sys
@@ -15,9 +16,11 @@ from msgspec import Struct
 from msgspec.structs import asdict, fields
 
 from sharness_protocol.core.encoding import digest
-from sharness_sim.cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of
+from sharness_sim.simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of
 
 PRESENT, RELEASED = "sharness_protocol", "released_sharness_protocol"
+RENAMED = {"ReleaseOrDrop": "SettleHeld"}
+"""What the release calls the classes that have another name now."""
 
 
 def load(tree):
@@ -39,11 +42,12 @@ class Untranslatable(TypeError):
 @cache
 def _counterpart(kind, package):
     """The class of the same name in `package`. Of several, the one whose file has the same name too."""
+    called = RENAMED.get(kind.__name__, kind.__name__) if package == RELEASED else kind.__name__
     found = {
         other
         for name, module in list(sys.modules.items())
         if name.partition(".")[0] == package
-        and isinstance(other := vars(module).get(kind.__name__), type)
+        and isinstance(other := vars(module).get(called), type)
         and other.__module__.partition(".")[0] == package
     }
     if len(found) > 1:

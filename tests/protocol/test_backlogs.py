@@ -7,7 +7,7 @@ from sharness_protocol.communication.router import FEED, Router
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
-from sharness_sim.cluster import REGISTRY_KEY
+from sharness_sim.simulated_cluster import REGISTRY_KEY
 
 
 def mail(feed, id, sender=b"sam", to=b"ann", size=744, now=0):

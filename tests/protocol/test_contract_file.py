@@ -4,7 +4,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from sharness.contracts import SHIPPED, load_contract
+from sharness.contract_library import SHIPPED, load_contract
 from sharness_protocol.firewall.toml_file import TomlError
 from sharness_protocol.norms.contract_check import check
 from sharness_protocol.norms.contract_drawing import draw_dot, draw_mermaid, draw_text

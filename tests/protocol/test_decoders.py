@@ -18,7 +18,7 @@ import sharness_protocol
 from mutation import mutate_bytes, mutate_tree, seeded
 from parsers import PARSERS
 from sharness.cluster.invitations import read_invitation
-from sharness.contracts import SHIPPED, shipped_text
+from sharness.contract_library import SHIPPED, shipped_text
 from sharness.errors import ClusterError
 from sharness.state.folders import NetworkSettings
 from sharness_protocol.communication.records import Post, open_post

@@ -3,7 +3,7 @@
 import pytest
 
 from liars import Liars
-from sharness.contracts import load_contract
+from sharness.contract_library import load_contract
 from sharness_protocol.communication.records import Kind
 from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api

@@ -10,7 +10,7 @@ from sharness_protocol.communication.messages import Bundle, Proposal
 from sharness_protocol.communication.records import CERTIFIED_RECORD
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
-from sharness_sim.checkers import rows
+from sharness_sim.checkers import stored_rows
 from sharness_sim.scenarios.voice import Voice
 
 FOUR = ("alice", "bob", "carol", "dave")
@@ -40,7 +40,7 @@ def lose_without_spinning(script, lost):
 def test_an_ill_formed_proposal_does_not_hide_its_proposers_next_one(four):
     stored = four.storage["dave"].rows
     (genesis,) = (
-        CERTIFIED_RECORD.decode(row).signed for key, row in stored.items() if rows.record_place(key)
+        CERTIFIED_RECORD.decode(row).signed for key, row in stored.items() if stored_rows.record_place(key)
     )
     dave = Voice("dave", FOUR, Random(0), lambda: stored)
     again = replace(genesis.record, height=1, previous=genesis.record.hash(), cards=(), key_hash=bytes(32))

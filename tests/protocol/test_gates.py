@@ -105,12 +105,12 @@ def test_an_owner_releases_or_drops_held_posts_by_id_or_address_and_each_only_on
     assert script.one("bob", api.ReadHeld(limit=0)) == [first]
     assert script.one("bob", api.ReadHeld(first.held_id.upper(), 1)) == [second]
     orders = [
-        api.SettleHeld(True, []),
-        api.SettleHeld(False, [first.held_id.upper()]),
-        api.SettleHeld(True, [second.held_id], "agent:carol"),
-        api.SettleHeld(True, address="Agent: Carol"),
-        api.SettleHeld(True),
-        api.SettleHeld(True),
+        api.ReleaseOrDrop(True, []),
+        api.ReleaseOrDrop(False, [first.held_id.upper()]),
+        api.ReleaseOrDrop(True, [second.held_id], "agent:carol"),
+        api.ReleaseOrDrop(True, address="Agent: Carol"),
+        api.ReleaseOrDrop(True),
+        api.ReleaseOrDrop(True),
     ]
     assert script.ask("bob", *orders) == [0, 1, 0, 1, 3, 0]
     assert script.take("bob")[1]["post_id"] == second.delivery["post_id"]
@@ -160,12 +160,12 @@ def test_the_loop_breaker_holds_one_conversation_until_its_last_held_post_is_set
     volley(script, 4)
     volley(script, 1, "carol")
     assert (len(script.take("bob")), len(script.held("bob")), script.notes["bob"]["loop_broken"]) == (9, 6, 1)
-    script.ask("bob", api.SettleHeld(False, [script.held("bob")[0].held_id]))
+    script.ask("bob", api.ReleaseOrDrop(False, [script.held("bob")[0].held_id]))
     assert (
         "holding agent:alice (loop_breaker.limits"
         in script.one("bob", api.GetStatus()).problems["loop_breaker"]
     )
-    script.ask("bob", api.SettleHeld(False))
+    script.ask("bob", api.ReleaseOrDrop(False))
     to_bob(script, "free again")
     assert script.texts("bob") == ["free again"] and script.settles()
 

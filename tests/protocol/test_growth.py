@@ -31,7 +31,7 @@ def a_days_work(script, day):
     script.send("alice", f"agent:nobody{day}", "hello", key=f"unused {day}")
     script.send("alice", "agent:bob", f"veto {day}")
     script.send("alice", "agent:bob", "hold")
-    script.ask("bob", api.SettleHeld(False), api.SearchAgents())
+    script.ask("bob", api.ReleaseOrDrop(False), api.SearchAgents())
     for kind, to, sealed in ("gather", "agent:alice", False), ("all_gather", TRIO, True):
         operation = {"kind": kind, "deadline_seconds": 5, "sealed": sealed}
         script.send(

@@ -15,7 +15,7 @@ from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.settings import Settings
 from sharness_protocol.endpoint.store import tables
 from sharness_protocol.norms.schemas import FIRST, misfit, schema_problem
-from sharness_sim.cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
+from sharness_sim.simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
 
 LARGE = "x" * limits.CONTENT_BYTES
 

@@ -13,7 +13,7 @@ from sharness_protocol.identity.admission import make_invitation, objection
 from sharness_protocol.identity.keys import verify
 from sharness_protocol.identity.registry import Registry
 from sharness_protocol.identity.registry_wire import FROM_REGISTRY, Browse, Enrol, Lookup, enrolment_hash
-from sharness_sim.cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
+from sharness_sim.simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
 
 
 def group(size):

@@ -19,9 +19,9 @@ from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import WIRE_VERSION, encode
 from sharness_protocol.endpoint import api
-from sharness_protocol.endpoint.endpoint import Endpoint
+from sharness_protocol.endpoint.switchboard import Endpoint
 from sharness_protocol.identity.registry_wire import TO_REGISTRY, Cards, Denied, Enrol, Greeting
-from sharness_sim.cluster import REGISTRY_KEY, card_of, settings_of
+from sharness_sim.simulated_cluster import REGISTRY_KEY, card_of, settings_of
 from watched import Watched, reason
 
 ALICE, BOB = card_of("alice"), card_of("bob")

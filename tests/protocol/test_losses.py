@@ -12,7 +12,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint import api
-from sharness_sim.cluster import card_of
+from sharness_sim.simulated_cluster import card_of
 from watched import Watched, reason
 
 NAMES = "alice", "bob", "carol", "dave"
@@ -127,7 +127,7 @@ def test_an_author_that_dies_in_its_turn_holds_up_the_next_only_for_a_moment():
     liars.commit("carol", first)
     assert liars.answer("bob", liars.post("bob")) is None
     liars.wait(limits.GRACE + 2 * limits.DELAY_PER_MEMBER + 0.01)
-    assert [said.claim.kind for bundle, _ in liars.heard(Bundle) for said in bundle.statements] == [
+    assert [said.stance.kind for bundle, _ in liars.heard(Bundle) for said in bundle.statements] == [
         Kind.ACTION
     ]
     assert liars.notes["grace_ran_out"] == 1

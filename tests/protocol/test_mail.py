@@ -6,13 +6,13 @@ from msgspec.structs import replace
 from colluders import KEY
 from liars import THREE, Liars
 from sharness_protocol.communication.messages import Bundle, Fetch, Head, Letter, Page
-from sharness_protocol.communication.records import CERTIFIED_RECORD, Claim, Kind
+from sharness_protocol.communication.records import CERTIFIED_RECORD, Kind, Stance
 from sharness_protocol.communication.router_wire import Delivery, SignedMessage
 from sharness_protocol.communication.sealing import encrypt, seal
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
-from sharness_sim.cluster import card_of, keys_of
+from sharness_sim.simulated_cluster import card_of, keys_of
 from watched import Watched, leftovers, reason
 
 FOUR = "alice", *THREE
@@ -242,14 +242,14 @@ def test_a_proposal_that_comes_early_is_answered_when_its_height_opens(
         "carol",
         liars.proposal(replace(second, record=record, signature=keys_of("carol").sign(record.hash()))),
     )
-    forged = liars.statement("carol", 7, Claim(Kind.ACTION, 0, record.hash()))
+    forged = liars.statement("carol", 7, Stance(Kind.ACTION, 0, record.hash()))
     for statements in (forged,), ():
         liars.say("carol", Bundle(2, None, statements))
     if by_page:
         liars.say("carol", liars.page(first))
     else:
         liars.endorse(bundle.proposal)
-    signed = [said.claim.record for bundle, _ in liars.heard(Bundle) for said in bundle.statements]
+    signed = [said.stance.record for bundle, _ in liars.heard(Bundle) for said in bundle.statements]
     assert (record.hash() in signed, liars.notes["message_malformed"]) == (kept, 1)
 
 

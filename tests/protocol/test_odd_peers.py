@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from colluders import ME, Hosted, Surrounded
 from mutation import NUMBERS, ODD, mutate_bytes, mutate_tree, seeded
-from sharness.contracts import SHIPPED, load_contract
+from sharness.contract_library import SHIPPED, load_contract
 from sharness_protocol.communication import router_wire as wire
 from sharness_protocol.communication.content import data_part, text_part
 from sharness_protocol.communication.messages import Bundle, Fetch, Head
-from sharness_protocol.communication.records import NO_HASH, Claim, Kind, OpenPost, Post, make_salt
+from sharness_protocol.communication.records import NO_HASH, Kind, OpenPost, Post, Stance, make_salt
 from sharness_protocol.communication.router import Router
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
@@ -24,7 +24,7 @@ from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint import api
 from sharness_protocol.identity import registry_wire
 from sharness_protocol.identity.registry import Registry
-from sharness_sim.cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
+from sharness_sim.simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
 
 RANDOMS = st.randoms(use_true_random=True)
 CONTRACTS = [json.loads(msgspec.json.encode(load_contract(name))) for name in SHIPPED]
@@ -143,17 +143,17 @@ class Mischief:
         for name in self.node.others:
             self.propose(([], {"kind": "decide", "contract": self.contracts[-1], "decision": "accept"}), name)
 
-    def claim(self):
+    def stance(self):
         pick, node = self.random.choice, self.node
         height = pick((*[node.head[0]] * 8, node.head[0] + 1, 0, 2**53))
         kind, round, record = pick(list(Kind)), pick(COUNTS), pick((NO_HASH, node.head[1], b"r" * 32))
-        claim = Claim(kind, round, record, pick((-1, -1, *COUNTS)) if kind is Kind.NEXT_ROUND else -1)
+        stance = Stance(kind, round, record, pick((-1, -1, *COUNTS)) if kind is Kind.NEXT_ROUND else -1)
         if kind is Kind.REFUSE:
-            claim = Claim(
+            stance = Stance(
                 kind, round, record, post=pick((b"", b"p" * 32)), reason=pick(("", "policy", "new"))
             )
         for name in node.others[: pick((1, 3))]:
-            node.say(name, Bundle(height, None, (node.statement(name, height, claim),), pick((True, False))))
+            node.say(name, Bundle(height, None, (node.statement(name, height, stance),), pick((True, False))))
 
     def garble(self):
         pick, node, signed = self.random.choice, self.node, self._record()
@@ -192,7 +192,7 @@ class Mischief:
             self.accept_the_contract,
             self.act_as_its_agent,
         ]
-        rough = [self.claim, self.garble] * self.random.choice((0, 1, 4))
+        rough = [self.stance, self.garble] * self.random.choice((0, 1, 4))
         for _ in range(moves):
             self.random.choice([*usual, *rough, self.wait, self.wait, self.restart])()
         for move in self.restart, self.wait, self.wait, self.read:

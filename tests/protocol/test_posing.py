@@ -5,10 +5,10 @@ import pytest
 from liars import Liars
 from sharness_protocol.communication import members
 from sharness_protocol.communication.messages import Bundle, Fetch, Head
-from sharness_protocol.communication.records import NO_HASH, Claim, Kind, Statement
+from sharness_protocol.communication.records import NO_HASH, Kind, Stance, Statement
 from sharness_protocol.endpoint.conversation.timeouts import Timeouts
 
-VOTE = Claim(Kind.ACTION, 0, NO_HASH)
+VOTE = Stance(Kind.ACTION, 0, NO_HASH)
 
 
 @pytest.mark.parametrize("kind", ["proposal", "nudge", "height"])
@@ -30,7 +30,7 @@ def test_an_absent_member_cannot_be_made_to_seem_present(monkeypatch):
     liars, present = Liars(), []
     liars.say("bob", Bundle(1, None, (old := liars.statement("bob", 1, VOTE),)))
     monkeypatch.setattr(Timeouts, "heard", lambda self, sender: present.append(sender))
-    forged = Statement("bob", Claim(Kind.DURABLE, 0, NO_HASH), bytes(64))
+    forged = Statement("bob", Stance(Kind.DURABLE, 0, NO_HASH), bytes(64))
     for said in (
         (),
         (old,),

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from sharness_protocol.communication.content import data_part
-from sharness_protocol.communication.records import Claim, Contradiction, Kind
+from sharness_protocol.communication.records import Contradiction, Kind, Stance
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.institutions.proofs import Coverage, ProofError, compare, verify, write_contradiction
@@ -56,20 +56,20 @@ def test_the_order_of_keys_is_written_only_where_it_is_not_sorted():
 
 def evidence(first, second, record=None):
     history = talk("hi")
-    pair = (history.statement("b", claim, 3) for claim in (first, second))
+    pair = (history.statement("b", stance, 3) for stance in (first, second))
     return write_contradiction(REGISTRY_KEY, history.cards, Contradiction(3, *pair, record))
 
 
 @pytest.mark.parametrize(
     ("second", "fields"),
     [
-        (Claim(Kind.CARRY, 2, OTHER), {}),
-        (Claim(Kind.REFUSE, 2, ONE, post=OTHER), {"post": OTHER.hex(), "reason": ""}),
-        (Claim(Kind.REFUSE, 2, ONE, 0, reason="policy"), {"staged": 0, "post": "", "reason": "policy"}),
+        (Stance(Kind.CARRY, 2, OTHER), {}),
+        (Stance(Kind.REFUSE, 2, ONE, post=OTHER), {"post": OTHER.hex(), "reason": ""}),
+        (Stance(Kind.REFUSE, 2, ONE, 0, reason="policy"), {"staged": 0, "post": "", "reason": "policy"}),
     ],
 )
 def test_rival_statements_are_written_in_one_order_with_the_fields_that_they_use(second, fields):
-    first = Claim(Kind.ACTION, 2, ONE)
+    first = Stance(Kind.ACTION, 2, ONE)
     proof = evidence(first, second)
     assert proof == evidence(second, first)
     [shown] = [each for each in json.loads(proof)["statements"] if each["kind"] == second.kind]
@@ -82,7 +82,7 @@ def test_rival_statements_are_written_in_one_order_with_the_fields_that_they_use
 def test_an_endorsement_comes_before_the_refusal_that_contradicts_it():
     record = talk("hi").excerpts[0].record
     proof = evidence(
-        Claim(Kind.ACTION, 9, record.hash()), Claim(Kind.REFUSE, 0, ONE, post=record.posts[0]), record
+        Stance(Kind.ACTION, 9, record.hash()), Stance(Kind.REFUSE, 0, ONE, post=record.posts[0]), record
     )
     assert "both endorsed a record and refused" in checked(proof).notices[0]
 
@@ -144,5 +144,6 @@ def test_a_comparison_says_where_histories_part_and_who_is_to_blame():
     assert summary(ours.proof(0, 3), ours.proof(0, 1)).endswith("again, with height 1.")
     with pytest.raises(ProofError, match="stands by itself"):
         compare(
-            checked(evidence(Claim(Kind.ACTION, 0, ONE), Claim(Kind.ACTION, 0, OTHER))), checked(ours.proof())
+            checked(evidence(Stance(Kind.ACTION, 0, ONE), Stance(Kind.ACTION, 0, OTHER))),
+            checked(ours.proof()),
         )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from sharness_protocol.communication.content import data_part, parse_content, text_part
-from sharness_protocol.communication.records import Claim, Contradiction, Kind
+from sharness_protocol.communication.records import Contradiction, Kind, Stance
 from sharness_protocol.core import limits
 from sharness_protocol.institutions.proofs import ProofError, compare, verify, write_contradiction
 from signed_history import REGISTRY_KEY, History
@@ -26,16 +26,16 @@ def sample():
 def contradiction(kind):
     history = History("alice", "bob").add("alice", "never committed")
     record = history.excerpts[0].record
-    claims = {
-        "twice": (Claim(Kind.ACTION, 0, record.hash()), Claim(Kind.ACTION, 0, bytes(32))),
-        "rounds": (Claim(Kind.NEXT_ROUND, 2, bytes(32)), Claim(Kind.NEXT_ROUND, 2, record.hash(), 1)),
+    stances = {
+        "twice": (Stance(Kind.ACTION, 0, record.hash()), Stance(Kind.ACTION, 0, bytes(32))),
+        "rounds": (Stance(Kind.NEXT_ROUND, 2, bytes(32)), Stance(Kind.NEXT_ROUND, 2, record.hash(), 1)),
         "refused": (
-            Claim(Kind.ACTION, 0, record.hash()),
-            Claim(Kind.REFUSE, 1, record.hash(), post=record.posts[0], reason="refused"),
+            Stance(Kind.ACTION, 0, record.hash()),
+            Stance(Kind.REFUSE, 1, record.hash(), post=record.posts[0], reason="refused"),
         ),
-        "innocent": (Claim(Kind.ACTION, 0, record.hash()), Claim(Kind.ACTION, 1, bytes(32))),
+        "innocent": (Stance(Kind.ACTION, 0, record.hash()), Stance(Kind.ACTION, 1, bytes(32))),
     }[kind]
-    statements = [history.statement("bob", claim, 0) for claim in claims]
+    statements = [history.statement("bob", stance, 0) for stance in stances]
     evidence = Contradiction(0, *statements, record if kind == "refused" else None)
     return write_contradiction(REGISTRY_KEY, history.cards, evidence)
 

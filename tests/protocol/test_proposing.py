@@ -4,13 +4,13 @@ import pytest
 
 from liars import THREE, Liars, gist
 from sharness_protocol.communication.messages import Bundle, Proposal
-from sharness_protocol.communication.records import NO_HASH, Claim, Kind, Record, SignedRecord
+from sharness_protocol.communication.records import NO_HASH, Kind, Record, SignedRecord, Stance
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store import tables
-from sharness_sim.cluster import keys_of
+from sharness_sim.simulated_cluster import keys_of
 
 GRACE = limits.GRACE + 2 * limits.DELAY_PER_MEMBER
 
@@ -49,9 +49,9 @@ def lead(liars, author, round=0, ahead=0):
     """The author proposes with its early votes, maybe for a later height."""
     raw, (height, previous) = liars.post(author), liars.head
     record = Record(liars.id, height + ahead, previous, author, (digest("post", raw),))
-    claims = [Claim(kind, round, record.hash()) for kind in (Kind.ACTION, Kind.DURABLE)]
+    stances = [Stance(kind, round, record.hash()) for kind in (Kind.ACTION, Kind.DURABLE)]
     proposal = Proposal(round, SignedRecord(record, keys_of(author).sign(record.hash()), (raw,)))
-    votes = tuple(liars.statement(author, record.height, claim) for claim in claims)
+    votes = tuple(liars.statement(author, record.height, stance) for stance in stances)
     liars.say(author, Bundle(record.height, proposal, votes))
     return proposal
 
@@ -305,7 +305,7 @@ def test_a_member_that_has_staged_a_record_carries_it_once_in_each_round_instead
 def test_a_fresh_proposal_waits_for_a_quorum_that_has_staged_nothing():
     liars = Liars()
     liars.write("a")
-    staged = liars.statement("bob", 1, Claim(Kind.NEXT_ROUND, 1, bytes(range(32)), 0))
+    staged = liars.statement("bob", 1, Stance(Kind.NEXT_ROUND, 1, bytes(range(32)), 0))
     liars.say("bob", Bundle(1, None, (staged,)))
     liars.vote("carol", Kind.NEXT_ROUND, 1, NO_HASH)
     assert gist(liars.bundles()) == ["h1 NEXT_ROUND r1"]
@@ -315,6 +315,6 @@ def test_a_fresh_proposal_waits_for_a_quorum_that_has_staged_nothing():
 
 def test_among_three_nobody_leads_once_a_member_has_staged_another_record():
     liars = Liars(THREE[:2])
-    staged = liars.statement("bob", 1, Claim(Kind.NEXT_ROUND, 1, bytes(range(32)), 0))
+    staged = liars.statement("bob", 1, Stance(Kind.NEXT_ROUND, 1, bytes(range(32)), 0))
     liars.say("bob", Bundle(1, None, (staged,)))
     assert proposed(liars.write("a") + during(liars, 2 * GRACE)) == []

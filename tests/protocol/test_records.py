@@ -11,11 +11,11 @@ from sharness_protocol.communication.records import (
     NO_HASH,
     WITHDRAWAL,
     CertifiedRecord,
-    Claim,
     Contradiction,
     Kind,
     Post,
     SignedRecord,
+    Stance,
     open_post,
 )
 from sharness_protocol.communication.sealing import BODY, Sealed, decrypt, encrypt, seal, unseal
@@ -170,14 +170,14 @@ def test_a_withdrawal_is_empty_alone_after_genesis_and_only_where_one_refusal_is
 
 def test_a_statement_is_signed_by_a_member_for_its_height_and_has_no_stray_field():
     history = started()
-    for claim in Claim(Kind.ACTION, limits.ROUNDS, ONE), Claim(Kind.NEXT_ROUND, 2, ONE, 1):
-        history.members.check_statement(good := history.statement("a", claim, 1), 1)
+    for stance in Stance(Kind.ACTION, limits.ROUNDS, ONE), Stance(Kind.NEXT_ROUND, 2, ONE, 1):
+        history.members.check_statement(good := history.statement("a", stance, 1), 1)
     for statement, cause in (
-        (history.statement("a", Claim(Kind.ACTION, limits.ROUNDS + 1, ONE), 1), "beyond"),
-        (history.statement("a", Claim(Kind.NEXT_ROUND, 2, ONE, 2), 1), "not earlier"),
-        (history.statement("a", Claim(Kind.DURABLE, 2, ONE, reason="x"), 1), "stray"),
-        (history.statement("a", good.claim, 2), "signature is wrong"),
-        (started("a", "b").statement("a", good.claim, 1), "signature is wrong"),
+        (history.statement("a", Stance(Kind.ACTION, limits.ROUNDS + 1, ONE), 1), "beyond"),
+        (history.statement("a", Stance(Kind.NEXT_ROUND, 2, ONE, 2), 1), "not earlier"),
+        (history.statement("a", Stance(Kind.DURABLE, 2, ONE, reason="x"), 1), "stray"),
+        (history.statement("a", good.stance, 2), "signature is wrong"),
+        (started("a", "b").statement("a", good.stance, 1), "signature is wrong"),
         (replace(good, signer="b"), "signature is wrong"),
         (replace(good, signer="stranger"), "signature is wrong"),
     ):
@@ -212,8 +212,8 @@ def test_only_what_no_honest_member_signs_is_a_contradiction():
         pair = history.statement("a", first, 0), history.statement(other_signer, second, 0)
         return Contradiction(0, *pair, record).holds()
 
-    action, durable = (Claim(kind, 0, record.hash()) for kind in (Kind.ACTION, Kind.DURABLE))
-    refusal = Claim(Kind.REFUSE, 1, OTHER, post=record.posts[0])
+    action, durable = (Stance(kind, 0, record.hash()) for kind in (Kind.ACTION, Kind.DURABLE))
+    refusal = Stance(Kind.REFUSE, 1, OTHER, post=record.posts[0])
     assert holds(action, replace(refusal, round=0)) and holds(durable, replace(durable, record=NO_HASH))
     assert holds(action, refusal, record) and not holds(action, refusal, record, "b")
     for innocent in (

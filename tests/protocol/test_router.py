@@ -33,7 +33,7 @@ from sharness_protocol.communication.router_wire import (
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
-from sharness_sim.cluster import REGISTRY_KEY, card_of, keys_of
+from sharness_sim.simulated_cluster import REGISTRY_KEY, card_of, keys_of
 
 IDS = count()
 

@@ -18,7 +18,7 @@ from sharness_protocol.core.encoding import encode
 from sharness_protocol.core.io import Io
 from sharness_protocol.endpoint.links.hub_clock import HubClock
 from sharness_protocol.endpoint.links.router_link import RouterLink
-from sharness_sim.cluster import card_of, settings_of
+from sharness_sim.simulated_cluster import card_of, settings_of
 
 ALICE, BOB = card_of("alice").id, card_of("bob").id
 

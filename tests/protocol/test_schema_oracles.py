@@ -10,9 +10,9 @@ import re2
 from sharness_protocol.firewall.patterns import options
 from sharness_protocol.norms.schemas import FIRST, STANDARD, schema_problem
 from sharness_protocol.norms.schemas.checking import Check
-from sharness_protocol.norms.schemas.patterns import Patterns
-from sharness_protocol.norms.schemas.reading import Reading
-from sharness_protocol.norms.schemas.work import Unusable, Work
+from sharness_protocol.norms.schemas.compiling import Reading
+from sharness_protocol.norms.schemas.pattern_matching import Patterns
+from sharness_protocol.norms.schemas.rules import Unusable, Work
 
 JUDGES = {
     4: jsonschema.Draft4Validator,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sharness_protocol.communication.records import NO_HASH, Claim, Kind, Statement
+from sharness_protocol.communication.records import NO_HASH, Kind, Stance, Statement
 from sharness_protocol.communication.tally import Tally
 from signed_history import History
 
@@ -16,7 +16,7 @@ def statements(text):
     for line in filter(None, text.split(";")):
         signers, kind, round, last = line.split()
         rest = (NO_HASH, int(last)) if kind == "NEXT_ROUND" else (last.encode() * 32,)
-        yield from (Statement(name, Claim(Kind(kind), int(round), *rest), bytes(64)) for name in signers)
+        yield from (Statement(name, Stance(Kind(kind), int(round), *rest), bytes(64)) for name in signers)
 
 
 def tally(text, height=1):
@@ -39,7 +39,7 @@ def tally(text, height=1):
     ],
 )
 def test_a_certificate_takes_a_quorum_of_latest_votes_and_goes_with_the_last(text, height, certified):
-    assert [claim.kind for claim in tally(text, height).certificates] == certified
+    assert [stance.kind for stance in tally(text, height).certificates] == certified
 
 
 def test_news_is_a_later_round_or_a_contradiction():

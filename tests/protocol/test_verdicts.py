@@ -9,8 +9,8 @@ from sharness_protocol.communication.messages import Bundle
 from sharness_protocol.communication.records import (
     NO_HASH,
     WITHDRAWAL,
-    Claim,
     Kind,
+    Stance,
     open_post,
 )
 from sharness_protocol.core import limits
@@ -19,7 +19,7 @@ from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
 from sharness_protocol.norms.contracts import to_json
 from sharness_protocol.norms.controls import Decide, Propose
-from sharness_sim.cluster import keys_of
+from sharness_sim.simulated_cluster import keys_of
 from watched import leftovers, outside
 
 VETO = "sign.deny_text = 'veto'"
@@ -118,7 +118,7 @@ def evidence(liars):
 def test_one_contradiction_is_kept_for_each_member_and_only_a_signed_one(liars):
     for signer, record in ("bob", ONE), ("bob", OTHER), ("bob", bytes(32)), ("carol", ONE), ("carol", ONE):
         liars.vote(signer, Kind.ACTION, 0, record)
-    forged = liars.statement("bob", 1, Claim(Kind.ACTION, 0, OTHER))
+    forged = liars.statement("bob", 1, Stance(Kind.ACTION, 0, OTHER))
     liars.say("bob", Bundle(1, None, (replace(forged, signer="carol"),)))
     assert evidence(liars) == ["bob"]
 
@@ -145,7 +145,7 @@ def test_only_true_refusals_by_more_than_f_members_fail_a_post(liars):
     liars.vote("bob", Kind.REFUSE, 0, record, post, "expired")
     liars.vote("bob", Kind.REFUSE, 1, record, post, "expired")
     liars.vote("dave", Kind.REFUSE, 1, record, b"another post", "policy")
-    forged = liars.statement("bob", 1, Claim(Kind.REFUSE, 0, record, post=digest("post", post)))
+    forged = liars.statement("bob", 1, Stance(Kind.REFUSE, 0, record, post=digest("post", post)))
     liars.say("bob", Bundle(1, None, (replace(forged, signer="dave"),)))
     assert answer() is None
     liars.vote("carol", Kind.REFUSE, 0, record, post, "contract")
@@ -193,7 +193,7 @@ def test_a_request_tells_its_members_when_it_expires(liars, expires_in, seconds)
 def test_a_contradiction_is_kept_with_its_cards_even_if_genesis_never_commits():
     liars = Liars(genesis=False)
     record = liars.record("bob", liars.post("bob", "a post"))
-    lies = tuple(liars.statement("bob", 0, Claim(Kind.ACTION, 0, hashed)) for hashed in (ONE, OTHER))
+    lies = tuple(liars.statement("bob", 0, Stance(Kind.ACTION, 0, hashed)) for hashed in (ONE, OTHER))
     liars.say("carol", liars.proposal(record))  # not hers to propose, so it gets no answer
     for lie in lies:
         liars.say("bob", Bundle(0, None, (lie,)))

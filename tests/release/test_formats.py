@@ -17,7 +17,7 @@ from real import PATIENCE
 from script import Script
 from sharness.cluster.invitations import read_invitation
 from sharness.cluster.provision import free_ports
-from sharness.contracts import load_contract
+from sharness.contract_library import load_contract
 from sharness.history.proof_export import export_proof
 from sharness.runtime import sqlite
 from sharness.runtime.ports import DiskError
@@ -34,8 +34,8 @@ from sharness_protocol.identity import admission
 from sharness_protocol.identity.registry_wire import FROM_REGISTRY, TO_REGISTRY
 from sharness_protocol.institutions.proofs import verify
 from sharness_sim import ArtifactError, ReplayArtifact, Runner, RunReport, StableStorage
-from sharness_sim.cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
 from sharness_sim.scenarios import SCENARIOS
+from sharness_sim.simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
 from sharness_sim.wiretap import Wiretap
 
 V1 = Path(__file__).parent / "samples/v1"

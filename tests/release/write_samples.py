@@ -16,7 +16,7 @@ import trio
 
 from script import Script
 from sharness.cluster.invitations import invite
-from sharness.contracts import read_contract
+from sharness.contract_library import read_contract
 from sharness.history.proof_export import export_proof
 from sharness.runtime.sqlite import SqliteDisk, StoreReader
 from sharness.state import files
@@ -26,8 +26,8 @@ from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
 from sharness_sim import Runner, StableStorage, describe
-from sharness_sim.cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of
 from sharness_sim.scenarios import SCENARIOS
+from sharness_sim.simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of
 
 NAMES = "alice", "bob", "carol"
 WRITTEN_AT = 1_767_225_600.0  # the start of 2026, so that every deadline is past on any real clock

@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 from nacl import bindings
 
-from sharness.contracts import load_contract
+from sharness.contract_library import load_contract
 from sharness_protocol.communication.content import data_part
 from sharness_protocol.communication.messages import Bundle
-from sharness_protocol.communication.records import CERTIFIED_RECORD, NO_HASH, Claim, Kind
+from sharness_protocol.communication.records import CERTIFIED_RECORD, NO_HASH, Kind, Stance
 from sharness_protocol.communication.router_wire import FROM_ROUTER, Delivery
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
@@ -19,14 +19,14 @@ from sharness_protocol.endpoint import api
 from sharness_protocol.firewall.policy import parse_policy
 from sharness_protocol.identity.keys import verify
 from sharness_sim import Cluster, Explorer, Inputs, Scenario, simulate
-from sharness_sim.checkers import rows
+from sharness_sim.checkers import stored_rows
 from sharness_sim.checkers.fairness import Fairness, Pace
 from sharness_sim.checkers.routing import PLAINTEXT, RouterOrder
 from sharness_sim.checkers.suite import Suite
-from sharness_sim.cluster import keys_of
 from sharness_sim.scenarios.crypto_memory import remember_crypto
 from sharness_sim.scenarios.voice import Voice
 from sharness_sim.scenarios.workload import Client
+from sharness_sim.simulated_cluster import keys_of
 
 NAMES = ("alice", "bob", "carol", "dave")
 GROUP = "group:alice,bob,carol,dave"
@@ -71,7 +71,7 @@ class Stage:
 def talk(stage):
     for time, name in enumerate(["alice", "bob", "alice"]):
         stage.clients[name].plan(time, api.SendPost(GROUP, f"p{time} {PLAINTEXT}", f"p{time}"))
-    stage.at(5, "bob", api.SettleHeld(True))
+    stage.at(5, "bob", api.ReleaseOrDrop(True))
 
 
 def hog(stage):
@@ -128,7 +128,9 @@ def writes(change):
 
 def records(change):
     def changed(key, value):
-        return {key: encode(change(CERTIFIED_RECORD.decode(value))) if rows.record_place(key) else value}
+        return {
+            key: encode(change(CERTIFIED_RECORD.decode(value))) if stored_rows.record_place(key) else value
+        }
 
     return writes(changed)
 
@@ -143,16 +145,16 @@ def votes(change):
 
 def deliveries(change):
     def changed(key, value):
-        fields = rows.delivery(key, value)
+        fields = stored_rows.delivery(key, value)
         return {key: msgspec.json.encode(fields | change(fields)) if fields else value}
 
     return writes(changed)
 
 
-def also_says(claim, signature=None):
+def also_says(stance, signature=None):
     def tamper(stage, effect):
         said = (bundle := stage.bundle_in(effect)) and bundle.height == 1
-        statement = stage.voice.statement(1, claim)
+        statement = stage.voice.statement(1, stance)
         statement = replace(statement, signature=signature or statement.signature)
         return [effect, *(stage.voice.say(Bundle(1, None, (statement,))) if said else ())]
 
@@ -177,7 +179,9 @@ def routes(change):
 
 def keeps_acknowledged(stage, effect):
     if isinstance(effect, n.Write):
-        kept = {key: value for key, value in effect.changes.items() if value or rows.table(key) != "inbox"}
+        kept = {
+            key: value for key, value in effect.changes.items() if value or stored_rows.table(key) != "inbox"
+        }
         effect = replace(effect, changes=kept)
     return [effect]
 
@@ -205,7 +209,7 @@ def lies(result):
 
 
 def doubled(key, value):
-    return {key: value, key + b"0": value} if rows.delivery(key, value) else {key: value}
+    return {key: value, key + b"0": value} if stored_rows.delivery(key, value) else {key: value}
 
 
 def nobody_answered(fields):
@@ -234,12 +238,12 @@ def test_with_no_tampering_the_run_is_verified(story):
         ("certificate in place of", {"tamper": records(lambda it: replace(it, durability=it.action))}),
         (
             "a statement that bob did not sign",
-            {"tamper": also_says(Claim(Kind.ACTION, 0, NO_HASH), bytes(64))},
+            {"tamper": also_says(Stance(Kind.ACTION, 0, NO_HASH), bytes(64))},
         ),
-        ("no valid proposal", {"tamper": also_says(Claim(Kind.ACTION, 0, NO_HASH))}),
-        ("too few had signed", {"tamper": also_says(Claim(Kind.DURABLE, 0, NO_HASH))}),
-        ("no quorum reached", {"tamper": also_says(Claim(Kind.NEXT_ROUND, 5, NO_HASH))}),
-        ("before storing it", {"tamper": also_says(Claim(Kind.NEXT_ROUND, 1, NO_HASH))}),
+        ("no valid proposal", {"tamper": also_says(Stance(Kind.ACTION, 0, NO_HASH))}),
+        ("too few had signed", {"tamper": also_says(Stance(Kind.DURABLE, 0, NO_HASH))}),
+        ("no quorum reached", {"tamper": also_says(Stance(Kind.NEXT_ROUND, 5, NO_HASH))}),
+        ("before storing it", {"tamper": also_says(Stance(Kind.NEXT_ROUND, 1, NO_HASH))}),
         ("sends tell the truth", {"tamper": replies(lies)}),
         ("nobody refused it", {"tamper": replies(fails)}),
         ("after acknowledging it", {"tamper": keeps_acknowledged}),

@@ -12,12 +12,12 @@ from msgspec import Struct
 
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
-from sharness_sim.cluster import Cluster
 from sharness_sim.engine.conditions import SafetyInvariant
 from sharness_sim.engine.faults import Crash, Duplicate, FaultPlan, FaultPolicy, Lose, NetworkPartition
 from sharness_sim.engine.run import simulate
 from sharness_sim.engine.scenario import Inputs, ResourceBudget, Scenario
 from sharness_sim.inspection import as_html, as_text
+from sharness_sim.simulated_cluster import Cluster
 
 HOSTILE = "</script><img src=x onerror=alert(1)>{{7*7}}[red]\x1b[2J\x9b\u202e"
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")

@@ -15,7 +15,7 @@ from sharness_protocol.communication.router_wire import (
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
 from sharness_sim import Cluster, Explorer, FaultPlan, Inputs, Scenario, Watcher, simulate
-from sharness_sim.cluster import card_of, keys_of
+from sharness_sim.simulated_cluster import card_of, keys_of
 
 
 class Speaker:

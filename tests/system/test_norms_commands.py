@@ -7,7 +7,7 @@ import pytest
 
 import sharness
 from real import ROOT, Background, ok, refusal, run, until, up
-from sharness.contracts import load_contract
+from sharness.contract_library import load_contract
 
 
 @pytest.fixture(scope="module")

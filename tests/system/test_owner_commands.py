@@ -10,7 +10,7 @@ import trio
 from real import ROOT, ok, refusal, run, until, up
 from sharness.client.tool_calls import ToolError
 from sharness.runtime.sqlite import SqliteDisk
-from sharness_protocol.communication.records import Claim, Contradiction, Kind, Statement
+from sharness_protocol.communication.records import Contradiction, Kind, Stance, Statement
 from sharness_protocol.core.encoding import encode
 from sharness_protocol.core.node import Write, prefix_end
 from sharness_protocol.endpoint.store import tables
@@ -155,8 +155,8 @@ def test_a_contradiction_exports_and_verifies(pair, tmp_path):
     with SqliteDisk(pair.dir / "agents/ben/store.db") as disk:
         [summary] = disk.scan(tables.SUMMARIES.prefix, prefix_end(tables.SUMMARIES.prefix)).values()
         id = tables.SUMMARIES.decode(summary).conversation
-        claims = [Claim(Kind.ACTION, 0, byte * 32) for byte in (b"1", b"2")]
-        votes = [Statement("ann", claim, liar.sign(claim.hash(id, 9))) for claim in claims]
+        stances = [Stance(Kind.ACTION, 0, byte * 32) for byte in (b"1", b"2")]
+        votes = [Statement("ann", stance, liar.sign(stance.hash(id, 9))) for stance in stances]
         trio.run(
             disk.run, [Write(1, {tables.EVIDENCE.prefix + id + b"ann": encode(Contradiction(9, *votes))})]
         )

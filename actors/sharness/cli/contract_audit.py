@@ -8,7 +8,7 @@ from sharness_protocol.core.failures import Failure
 from sharness_protocol.institutions.proofs import HistoryReport, Report
 from sharness_protocol.norms.audit import audit
 
-from ..contracts import load_contract
+from ..contract_library import load_contract
 from ..terminal import printable
 
 

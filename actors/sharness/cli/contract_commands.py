@@ -10,7 +10,7 @@ from sharness_protocol.norms import contract_check
 from sharness_protocol.norms.contract_drawing import draw_dot, draw_mermaid, draw_text
 from sharness_protocol.norms.contracts import Contract
 
-from ..contracts import contract_text, load_contract, read_contract
+from ..contract_library import contract_text, load_contract, read_contract
 from ..errors import ClusterError
 from ..terminal import printable
 from ..tools import contract_tools as tools

@@ -37,8 +37,8 @@ def list_held(*, owner: Owner = NO_OPTIONS) -> None:
         print(f"Nothing is held for {owner.name}.")
 
 
-def _settling(verb: Literal["release", "drop"], done: str, help: str) -> None:
-    def settle(
+def _add_held_command(verb: Literal["release", "drop"], done: str, help: str) -> None:
+    def command(
         *ids: Annotated[str, Parameter(help="Ids, as `sharness held` lists them.")],
         address: Address = "",
         all: All = False,
@@ -54,11 +54,11 @@ def _settling(verb: Literal["release", "drop"], done: str, help: str) -> None:
         if missing := max(0, len(set(ids)) - count):
             raise ClusterError(f"{missing} of those ids named no held post: see `sharness held`")
 
-    held.command(settle, name=verb, help=help)
+    held.command(command, name=verb, help=help)
 
 
-_settling("release", "released", "Deliver held posts to the agent after all.")
-_settling("drop", "dropped", "Discard held posts. History keeps them.")
+_add_held_command("release", "released", "Deliver held posts to the agent after all.")
+_add_held_command("drop", "dropped", "Discard held posts. History keeps them.")
 
 
 def decisions(
@@ -117,7 +117,7 @@ def check(
         The agent whose policy it is.
     """
     from ..cluster.lifetime import ungrouped
-    from ..firewall.dry_run import Sample, try_policy
+    from ..policy_io.dry_run import Sample, try_policy
 
     if file is None:
         folder = StateFolder.find(dir)

@@ -11,16 +11,16 @@ import trio
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint.api import GetStatus, Register, Status
-from sharness_protocol.endpoint.endpoint import Endpoint
 from sharness_protocol.endpoint.settings import REGISTRY, ROUTER, Settings
+from sharness_protocol.endpoint.switchboard import Endpoint
 from sharness_protocol.identity.keys import Keys
 
 from ..attach.server import serve_attach
 from ..attach.tokens import Tokens
 from ..errors import ClusterError
-from ..firewall.live import LivePolicy
 from ..history.gated_export import GatedExporter
 from ..monitoring.monitor import Probe, Reading
+from ..policy_io.live import LivePolicy
 from ..runtime.actor import Actor
 from ..runtime.sqlite import SqliteDisk
 from ..runtime.websocket import WebsocketNetwork

@@ -86,7 +86,7 @@ def read_invitation(text: str) -> NetworkSettings:
 
 async def join(folder: StateFolder, invitation: NetworkSettings, port: int | None, patience: float) -> None:
     """Create and register the invited endpoint. Repeating it in the same folder is harmless."""
-    from ..firewall.live import LivePolicy
+    from ..policy_io.live import LivePolicy
     from .endpoint_runner import open_endpoint, register
 
     known = folder.agents()

@@ -13,8 +13,8 @@ from sharness_protocol.communication.records import Post
 from sharness_protocol.endpoint.gatekeeper import Screening
 from sharness_protocol.firewall.policy import Subject
 
-from ..firewall.check import rule_of
-from ..firewall.live import LivePolicy
+from ..policy_io.check import rule_of
+from ..policy_io.live import LivePolicy
 from ..runtime.sqlite import StoreReader
 from . import proof_export
 

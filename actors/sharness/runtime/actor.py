@@ -21,7 +21,7 @@ from sharness_protocol.core import node as n
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint.api import Call, Result
 
-from .links import Links
+from .actor_links import Links
 from .mailbox import Mailbox
 from .ports import Disk, Network
 
@@ -72,7 +72,7 @@ class Actor:
             async with trio.open_nursery() as self._nursery:
                 self._step(n.Boot(self._seed[:32]))
                 while self._storage or self._answers:
-                    await self._settle()
+                    await self._run_storage()
                 url = None
                 if self._listen is not None:
                     url = await self._nursery.start(self._network.serve, self._listen, self._links.accept)
@@ -134,9 +134,9 @@ class Actor:
                 self._step(n.TimerFired(timer))
             for event in self._mailbox.take():
                 self._step(event)
-            await self._settle()
+            await self._run_storage()
 
-    async def _settle(self) -> None:
+    async def _run_storage(self) -> None:
         """Run leading reads, whose answers may add to the commit, and then commit once."""
         for _ in range(limits.MAILBOX_SLICE):
             if self._answers:

@@ -12,7 +12,7 @@ from sharness_protocol.identity.addresses import parse_address
 from sharness_protocol.norms.contract_check import check
 from sharness_protocol.norms.contracts import Cast, Contract
 
-from ..contracts import SHIPPED, read_contract, shipped_text
+from ..contract_library import SHIPPED, read_contract, shipped_text
 from .toolkit import ABSENT, Address, Context, JsonObject, about, tool
 
 ContractId = Annotated[str, about("The `contract_id`, from list_contracts.", max_length=256)]

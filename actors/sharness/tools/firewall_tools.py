@@ -44,10 +44,12 @@ async def list_held(
     return HeldPosts(page, cursor=page[-1].held_id if more else None)
 
 
-async def _settle(context: Context, release: bool, held_ids: list[str], address: str, all: bool) -> int:
+async def _release_or_drop(
+    context: Context, release: bool, held_ids: list[str], address: str, all: bool
+) -> int:
     if bool(held_ids or address) == all:
         raise Failure("invalid_request", "give `held_ids` or an `address`, or else set `all`")
-    return await context.actor.call(api.SettleHeld(release, held_ids or None, address or None))
+    return await context.actor.call(api.ReleaseOrDrop(release, held_ids or None, address or None))
 
 
 @tool("owner")
@@ -57,9 +59,9 @@ async def release_held(
     address: _Address = "",
     all: _All = False,
 ) -> Released:
-    """Deliver held posts to the agent after all, and return how many. Settling the last held post of a
-    conversation resets its loop breaker."""
-    return Released(await _settle(context, True, held_ids, address, all))
+    """Deliver held posts to the agent after all, and return how many. A conversation's loop breaker
+    resets once none of its posts is held."""
+    return Released(await _release_or_drop(context, True, held_ids, address, all))
 
 
 @tool("owner")
@@ -70,7 +72,7 @@ async def drop_held(
     all: _All = False,
 ) -> Dropped:
     """Discard held posts, so that the agent never gets them, and return how many. History keeps them."""
-    return Dropped(await _settle(context, False, held_ids, address, all))
+    return Dropped(await _release_or_drop(context, False, held_ids, address, all))
 
 
 @tool("owner", read_only=True, untrusted=True)

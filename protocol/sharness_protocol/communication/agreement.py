@@ -41,9 +41,9 @@ from .records import (
     NO_HASH,
     Certificate,
     CertifiedRecord,
-    Claim,
     Contradiction,
     Kind,
+    Stance,
     Statement,
     key_hash,
 )
@@ -91,10 +91,10 @@ def early_votes(
 ) -> tuple[Statement, ...]:
     """What the author of `record` says for it, in a round of a height at which it has said nothing yet."""
     assert not members.f and record.signed.record.author == me
-    claims = [Claim(Kind.ACTION, round, record.hash), Claim(Kind.DURABLE, round, record.hash)]
-    claims += [Claim(Kind.NEXT_ROUND, round, NO_HASH)] if round else []
+    stances = [Stance(Kind.ACTION, round, record.hash), Stance(Kind.DURABLE, round, record.hash)]
+    stances += [Stance(Kind.NEXT_ROUND, round, NO_HASH)] if round else []
     height = record.signed.record.height
-    return tuple(Statement(me, claim, keys.sign(claim.hash(members.id, height))) for claim in claims)
+    return tuple(Statement(me, stance, keys.sign(stance.hash(members.id, height))) for stance in stances)
 
 
 class Agreement:
@@ -112,7 +112,7 @@ class Agreement:
 
     def restore(self, ballot: Ballot, bodies: list[Body]) -> None:
         self.ballot = ballot
-        self.round = ballot.next_round.claim.round if ballot.next_round else 0
+        self.round = ballot.next_round.stance.round if ballot.next_round else 0
         self._kept = {body.opened.hash: body for body in bodies}
         for statement in ballot.statements:
             self.tally.add(statement)
@@ -132,7 +132,7 @@ class Agreement:
 
     @property
     def answered(self) -> bool:
-        return self.ballot.answer is not None and self.ballot.answer.claim.round == self.round
+        return self.ballot.answer is not None and self.ballot.answer.stance.round == self.round
 
     @property
     def justified(self) -> int:
@@ -146,15 +146,15 @@ class Agreement:
     def own_record(self) -> Body | None:
         """The record of its own that this member has signed in this round."""
         answer = self.ballot.answer
-        body = self._kept.get(answer.claim.record) if answer and self.answered else None
-        signed = answer and answer.claim.kind is Kind.ACTION
+        body = self._kept.get(answer.stance.record) if answer and self.answered else None
+        signed = answer and answer.stance.kind is Kind.ACTION
         return body if body and signed and body.opened.signed.record.author == self._me else None
 
     def leads(self, proposer: str) -> bool:
         """Whether `proposer` has voted early for its Offer."""
         offer, answer = self.offers[proposer], self.tally.answers.get(proposer)
-        own = Claim(Kind.ACTION, offer.round, offer.body.opened.hash)
-        return not self.members.f and answer is not None and answer.claim == own
+        own = Stance(Kind.ACTION, offer.round, offer.body.opened.hash)
+        return not self.members.f and answer is not None and answer.stance == own
 
     @property
     def contested(self) -> bool:
@@ -171,26 +171,26 @@ class Agreement:
 
     def _contested_post(self) -> bytes | None:
         """The record of one post that all of this round's answers are about, if some refuse it."""
-        answers = [said.claim for said in self.tally.answers.values() if said.claim.round == self.round]
-        if any(claim.kind is Kind.REFUSE for claim in answers):
+        answers = [said.stance for said in self.tally.answers.values() if said.stance.round == self.round]
+        if any(stance.kind is Kind.REFUSE for stance in answers):
             for opened in (offer.body.opened for offer in self.offers.values()):
-                if len(opened.posts) == 1 and all(claim.record == opened.hash for claim in answers):
+                if len(opened.posts) == 1 and all(stance.record == opened.hash for stance in answers):
                     return opened.hash
         return None
 
     @property
     def someone_staged(self) -> bool:
-        return any(said.claim.staged != NEVER_STAGED for said in self.tally.next_rounds.values())
+        return any(said.stance.staged != NEVER_STAGED for said in self.tally.next_rounds.values())
 
     @property
     def early_vote_is_dead(self) -> bool:
         """Whether another member has shown that it will never stage what this one last voted for early."""
         if (vote := self.ballot.durable) is None or self.ballot.staged:
             return False
-        round, action = vote.claim.round, Claim(Kind.ACTION, vote.claim.round, vote.claim.record)
-        left = (said.claim for name, said in self.tally.next_rounds.items() if name != self._me)
-        return any(claim.round > round and claim.staged == NEVER_STAGED for claim in left) or any(
-            said.claim.round == round and said.claim != action for said in self.tally.answers.values()
+        round, action = vote.stance.round, Stance(Kind.ACTION, vote.stance.round, vote.stance.record)
+        left = (said.stance for name, said in self.tally.next_rounds.items() if name != self._me)
+        return any(stance.round > round and stance.staged == NEVER_STAGED for stance in left) or any(
+            said.stance.round == round and said.stance != action for said in self.tally.answers.values()
         )
 
     def hear(self, statement: Statement) -> None:
@@ -233,11 +233,12 @@ class Agreement:
         require(free or len(signers) >= self.members.q, "the round is not justified")
         require(proposal.round <= limits.ROUNDS, "the round is beyond any that can be reached")
         for statement in proposal.justification:
-            claim = statement.claim
+            stance = statement.stance
             require(
-                claim.kind is Kind.NEXT_ROUND and claim.round >= proposal.round, "the round is not justified"
+                stance.kind is Kind.NEXT_ROUND and stance.round >= proposal.round,
+                "the round is not justified",
             )
-            require(claim.staged <= locked, "the proposal ignores a staged record")
+            require(stance.staged <= locked, "the proposal ignores a staged record")
             self.members.check_statement(statement, self.height)
 
     def discard(self, offer: Offer) -> None:
@@ -248,16 +249,18 @@ class Agreement:
         assert offer.round == self.round and not self.answered
         record = offer.body.opened.hash
         if refused_post:
-            claim = Claim(Kind.REFUSE, self.round, record, post=refused_post, reason=reason)
+            stance = Stance(Kind.REFUSE, self.round, record, post=refused_post, reason=reason)
         else:
-            claim = Claim(Kind.CARRY if offer.action else Kind.ACTION, self.round, record)
-        self.ballot = replace(self.ballot, answer=self._say(claim))
-        if claim.kind is Kind.ACTION:
+            stance = Stance(Kind.CARRY if offer.action else Kind.ACTION, self.round, record)
+        self.ballot = replace(self.ballot, answer=self._say(stance))
+        if stance.kind is Kind.ACTION:
             self.ballot = replace(self.ballot, signed=record)
             self._keep(offer.body)
             if not self.members.f and offer.body.opened.signed.record.author == self._me:
                 assert self.ballot.staged is None
-                self.ballot = replace(self.ballot, durable=self._say(Claim(Kind.DURABLE, self.round, record)))
+                self.ballot = replace(
+                    self.ballot, durable=self._say(Stance(Kind.DURABLE, self.round, record))
+                )
 
     def advance(self) -> None:
         """Apply every rule that needs no decision from the caller."""
@@ -270,8 +273,8 @@ class Agreement:
             self.enter(self.round + 1)
 
     def decision(self) -> tuple[CertifiedRecord, Body] | None:
-        for claim, durability in self.tally.certificates.items():
-            if claim.kind is Kind.DURABLE and (found := self._endorsed(claim.record)):
+        for stance, durability in self.tally.certificates.items():
+            if stance.kind is Kind.DURABLE and (found := self._endorsed(stance.record)):
                 body, action = found
                 return CertifiedRecord(body.opened.signed, action, durability), body
         return None
@@ -287,17 +290,17 @@ class Agreement:
         return Proposal(round, body.opened.signed, body.key, justification, staged.lock, staged.action)
 
     def _stage(self) -> None:
-        for claim, lock in list(self.tally.certificates.items()):
+        for stance, lock in list(self.tally.certificates.items()):
             staged = self.ballot.staged
-            if claim.kind is Kind.DURABLE or claim.round < self.round:
+            if stance.kind is Kind.DURABLE or stance.round < self.round:
                 continue
-            if (staged is None or staged.lock.round < claim.round) and (
-                found := self._endorsed(claim.record)
+            if (staged is None or staged.lock.round < stance.round) and (
+                found := self._endorsed(stance.record)
             ):
-                self.enter(claim.round)
-                durable = self._say(Claim(Kind.DURABLE, claim.round, claim.record))
+                self.enter(stance.round)
+                durable = self._say(Stance(Kind.DURABLE, stance.round, stance.record))
                 self.ballot = replace(
-                    self.ballot, durable=durable, staged=Staged(claim.record, lock, found[1])
+                    self.ballot, durable=durable, staged=Staged(stance.record, lock, found[1])
                 )
                 self._keep(found[0])
 
@@ -309,8 +312,8 @@ class Agreement:
         for offer in self.offers.values():
             if offer.body.opened.hash == record:
                 body, action = offer.body, offer.action or action
-        for claim, certificate in self.tally.certificates.items():
-            if claim.kind is Kind.ACTION and claim.record == record:
+        for stance, certificate in self.tally.certificates.items():
+            if stance.kind is Kind.ACTION and stance.record == record:
                 action = certificate
         return (body, action) if body and action else None
 
@@ -322,13 +325,13 @@ class Agreement:
             staged = self.ballot.staged
             record, when = (staged.record, staged.lock.round) if staged else (NO_HASH, NEVER_STAGED)
             self.ballot = replace(
-                self.ballot, next_round=self._say(Claim(Kind.NEXT_ROUND, round, record, when))
+                self.ballot, next_round=self._say(Stance(Kind.NEXT_ROUND, round, record, when))
             )
 
-    def _say(self, claim: Claim) -> Statement:
-        if self.ballot.durable and self.ballot.durable.claim == claim:
+    def _say(self, stance: Stance) -> Statement:
+        if self.ballot.durable and self.ballot.durable.stance == stance:
             return self.ballot.durable  # it voted early
-        statement = Statement(self._me, claim, self._keys.sign(claim.hash(self.members.id, self.height)))
+        statement = Statement(self._me, stance, self._keys.sign(stance.hash(self.members.id, self.height)))
         if self.tally.is_news(statement):
             self.tally.add(statement)
         return statement

@@ -17,11 +17,11 @@ from .records import (
     WITHDRAWAL,
     Certificate,
     CertifiedRecord,
-    Claim,
     Kind,
     OpenPost,
     Record,
     SignedRecord,
+    Stance,
     Statement,
     open_post,
 )
@@ -82,13 +82,13 @@ class Members:
         return card is not None and verify(card.signing_key, hashed, signature)
 
     def check_statement(self, statement: Statement, height: int) -> None:
-        claim = statement.claim
-        require(claim.round <= limits.ROUNDS, "the round is beyond any that can be reached")
-        if claim.kind is Kind.NEXT_ROUND:
-            require(claim.staged < claim.round, "NEXT_ROUND names a round that is not earlier")
-        elif claim.kind is not Kind.REFUSE:
-            require(claim == Claim(claim.kind, claim.round, claim.record), "a vote has stray fields")
-        hashed = claim.hash(self.id, height)
+        stance = statement.stance
+        require(stance.round <= limits.ROUNDS, "the round is beyond any that can be reached")
+        if stance.kind is Kind.NEXT_ROUND:
+            require(stance.staged < stance.round, "NEXT_ROUND names a round that is not earlier")
+        elif stance.kind is not Kind.REFUSE:
+            require(stance == Stance(stance.kind, stance.round, stance.record), "a vote has stray fields")
+        hashed = stance.hash(self.id, height)
         require(self.signed(statement.signer, hashed, statement.signature), "a signature is wrong")
 
     def check_certificate(self, certificate: Certificate, height: int, record: bytes, *kinds: Kind) -> None:
@@ -96,7 +96,7 @@ class Members:
         require(kind in kinds, f"a {kind} certificate is in the wrong place")
         require(len(dict(signatures)) == len(signatures), f"a member signs {kind} twice")
         require(len(signatures) >= self.needed(kind, height), f"too few members signed {kind}")
-        hashed = Claim(kind, certificate.round, record).hash(self.id, height)
+        hashed = Stance(kind, certificate.round, record).hash(self.id, height)
         for name, signature in signatures:
             require(self.signed(name, hashed, signature), f"the {kind} signature of {name} is wrong")
 

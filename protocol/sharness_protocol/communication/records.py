@@ -103,7 +103,7 @@ class Kind(StrEnum):
 ANSWERS = (Kind.ACTION, Kind.CARRY, Kind.REFUSE)
 
 
-class Claim(Value, frozen=True):
+class Stance(Value, frozen=True):
     """What a statement says, at some height of some conversation."""
 
     kind: Kind
@@ -122,12 +122,12 @@ class Claim(Value, frozen=True):
 
 class Statement(Value, frozen=True):
     signer: Name
-    claim: Claim
+    stance: Stance
     signature: Signature
 
 
 class Certificate(Value, frozen=True):
-    """Signatures by distinct members over `Claim(kind, round, record)`, for a record named elsewhere."""
+    """Signatures by distinct members over `Stance(kind, round, record)`, for a record named elsewhere."""
 
     kind: Kind
     round: Count
@@ -159,7 +159,7 @@ class Contradiction(Value, frozen=True):
 
     def holds(self) -> bool:
         """Whether the statements conflict. Their signatures are checked separately."""
-        one, other = self.first.claim, self.second.claim
+        one, other = self.first.stance, self.second.stance
         if self.first.signer != self.second.signer:
             return False
         if self.record is not None:

@@ -147,10 +147,10 @@ class ReadHeld(Call[list[Held]], frozen=True):
     limit: int = 100
 
 
-class SettleHeld(Call[int], frozen=True):
+class ReleaseOrDrop(Call[int], frozen=True):
     """Releases held deliveries to the agent, or drops them, and says how many. Without a filter: all.
 
-    Settling the last one of a conversation resets its loop breaker. History keeps every post.
+    A loop breaker resets once nothing of its conversation is held. History keeps every post.
     """
 
     release: bool

@@ -81,7 +81,7 @@ def _statements(contradiction: Contradiction) -> list[Statement]:
 
 
 def contradiction_notices(contradiction: Contradiction) -> list[str]:
-    first, second = (statement.claim for statement in _statements(contradiction))
+    first, second = (statement.stance for statement in _statements(contradiction))
     what = (
         f"signed two different statements ({first.kind} and {second.kind}) in round {first.round}"
         if contradiction.record is None
@@ -214,16 +214,16 @@ def _certificate(certificate: Certificate) -> Json:
 
 
 def _statement(statement: Statement) -> Json:
-    claim = statement.claim
+    stance = statement.stance
     fields: Json = {
         "signer": f"agent:{statement.signer}",
-        "kind": claim.kind.value,
-        "round": claim.round,
-        "record": claim.record.hex(),
+        "kind": stance.kind.value,
+        "round": stance.round,
+        "record": stance.record.hex(),
     }
     # A faulty signer may fill in fields that its kind of statement does not use.
-    if claim.kind is Kind.NEXT_ROUND or claim.staged >= 0:
-        fields["staged"] = claim.staged
-    if claim.post or claim.reason:
-        fields |= {"post": claim.post.hex(), "reason": claim.reason}
+    if stance.kind is Kind.NEXT_ROUND or stance.staged >= 0:
+        fields["staged"] = stance.staged
+    if stance.post or stance.reason:
+        fields |= {"post": stance.post.hex(), "reason": stance.reason}
     return {**fields, "signature": statement.signature.hex()}

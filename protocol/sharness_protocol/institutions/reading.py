@@ -127,7 +127,7 @@ def read_contradiction(proof: Json, conversation: bytes, cards: tuple[Card, ...]
 
 
 def _statement(fields: Json) -> list[object]:
-    claim = [
+    stance = [
         fields["kind"],
         fields["round"],
         _hex(fields, "record"),
@@ -135,4 +135,4 @@ def _statement(fields: Json) -> list[object]:
         _hex(fields, "post", b""),
         fields.get("reason", ""),
     ]
-    return [_name(fields["signer"]), claim, _hex(fields, "signature")]
+    return [_name(fields["signer"]), stance, _hex(fields, "signature")]

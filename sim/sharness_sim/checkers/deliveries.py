@@ -11,8 +11,8 @@ from sharness_protocol.endpoint.api import Acknowledge, InboxPage, ReadInbox
 from sharness_protocol.identity.addresses import format_address
 
 from ..engine.conditions import Watcher
-from .firewall import Firewall
 from .histories import Histories
+from .policies_hold import Firewall
 
 
 class Deliveries(Watcher):

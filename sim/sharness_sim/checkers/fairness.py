@@ -7,7 +7,7 @@ from sharness_protocol.core.node import Effect, Event, Note
 
 from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
-from . import rows
+from . import stored_rows
 from .histories import Histories
 
 _ROUND_CHANGED = Note("round_changed")
@@ -28,7 +28,7 @@ class Fairness(Watcher):
 
     def stored(self, node: str, changes: Mapping[bytes, bytes | None]) -> None:
         for key, value in changes.items() if node in self._histories.honest else ():
-            if conversation := rows.outbox_of(key):
+            if conversation := stored_rows.outbox_of(key):
                 waiting = self._outboxes.setdefault((node, conversation), set())
                 if value is None:
                     waiting.discard(key)

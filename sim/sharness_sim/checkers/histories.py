@@ -10,7 +10,7 @@ from sharness_protocol.core.encoding import Malformed
 from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
 from ..engine.world import EPOCH
-from . import rows
+from . import stored_rows
 from .traffic import Traffic
 from .verifying import NOTHING, Invalid, Record, Verifier
 
@@ -46,7 +46,7 @@ class Histories(Watcher):
     def stored(self, node: str, changes: Mapping[bytes, bytes | None]) -> None:
         if node in self.honest:
             for key, value in changes.items():
-                if place := rows.record_place(key):
+                if place := stored_rows.record_place(key):
                     self._check(node, *place, value or b"")
 
     def agree(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
-from . import rows
+from . import stored_rows
 from .histories import Histories
 from .traffic import Said, Traffic
 
@@ -26,33 +26,33 @@ class Honesty(Watcher):
         for key, value in changes.items() if node in honest else ():
             if value:
                 self._written[node].append(value)
-                if rows.accused(key) in honest:
+                if stored_rows.accused(key) in honest:
                     self.fail(f"{node} holds evidence against an honest member")
 
     def _check(self, said: Said) -> None:
-        node, claim = said.signer, said.claim
+        node, stance = said.signer, said.stance
         if node not in self._histories.honest:
             return
-        where = f"{claim.kind} in round {claim.round} of height {said.height}"
+        where = f"{stance.kind} in round {stance.round} of height {said.height}"
         if not self._is_safe_to_say(said):
             self.fail(f"{node} sent {where} before storing it")
         all_said = self._said[node, said.verifier.id, said.height]
-        for earlier in (other.claim for other in all_said):
-            same_slot = claim.kind == earlier.kind or (claim.kind in _ANSWERS and earlier.kind in _ANSWERS)
-            if same_slot and claim.round == earlier.round:
+        for earlier in (other.stance for other in all_said):
+            same_slot = stance.kind == earlier.kind or (stance.kind in _ANSWERS and earlier.kind in _ANSWERS)
+            if same_slot and stance.round == earlier.round:
                 self.fail(f"{node} sent {where} after another {earlier.kind} there")
-            for signed, refused in ((claim, earlier), (earlier, claim)):
+            for signed, refused in ((stance, earlier), (earlier, stance)):
                 if (signed.kind, refused.kind) == ("ACTION", "REFUSE") and any(
                     post.hash == refused.post for post in self._traffic.records[signed.record].posts
                 ):
                     self.fail(f"{node} both signed and refused a post at height {said.height}")
         all_said.append(said)
         staged = [
-            s.claim.round
+            s.stance.round
             for s in all_said
-            if s.claim.kind == "DURABLE" and not self._traffic.is_early_vote(s)
+            if s.stance.kind == "DURABLE" and not self._traffic.is_early_vote(s)
         ]
-        for entry in (other.claim for other in all_said if other.claim.kind == "NEXT_ROUND"):
+        for entry in (other.stance for other in all_said if other.stance.kind == "NEXT_ROUND"):
             if any(entry.staged < round < entry.round for round in staged):
                 self.fail(f"{node}'s NEXT_ROUND {entry.round} at height {said.height} hides a staged record")
 
@@ -63,4 +63,6 @@ class Honesty(Watcher):
         history = self._histories.of.get(said.verifier.id)
         if history and history.heights.get(said.signer, 0) > said.height:
             return True
-        return rows.round_entered(self._model.stored(said.signer), said.verifier.id) > said.claim.round
+        return (
+            stored_rows.round_entered(self._model.stored(said.signer), said.verifier.id) > said.stance.round
+        )

@@ -54,21 +54,21 @@ class Refusals(Watcher):
         return any(record.posts[0].control.get("kind") == "propose" for record in records)
 
     def _said(self, said: Said) -> None:
-        claim, name, now = said.claim, said.signer, EPOCH + self._model.time
-        record, honest = self._traffic.records.get(claim.record), name in self._histories.honest
-        for post in record.posts if record and claim.kind in ("ACTION", "REFUSE") else ():
+        stance, name, now = said.stance, said.signer, EPOCH + self._model.time
+        record, honest = self._traffic.records.get(stance.record), name in self._histories.honest
+        for post in record.posts if record and stance.kind in ("ACTION", "REFUSE") else ():
             expiry = float("inf") if post.expires_at is None else post.expires_at
-            if claim.kind == "ACTION":
+            if stance.kind == "ACTION":
                 stale = expiry + self._skew < self._traffic.proposed[post.id].time
                 if honest and stale and post.author != name:
                     self.fail(f"{name} signed {post.id}, which had expired before it was proposed")
-            elif post.hash == claim.post or claim.reason == "policy_all":
+            elif post.hash == stance.post or stance.reason == "policy_all":
                 self._refusers[post.id].add(name)
                 if honest and said.verifier.quorum < len(said.verifier.names):
                     self._latest[post.author] = said
                 if said.height == 0:  # nobody can be made a member against its will
                     self._vetoed.add(post.id)
-                if not honest or post.control or claim.reason.startswith("policy"):
+                if not honest or post.control or stance.reason.startswith("policy"):
                     continue  # the checkers of the norms and of the firewall judge those
-                if not (expiry <= now + self._skew if claim.reason == "expired" else self._any_contract()):
-                    self.fail(f"{name} refused {post.id} as {claim.reason!r}, which it is not")
+                if not (expiry <= now + self._skew if stance.reason == "expired" else self._any_contract()):
+                    self.fail(f"{name} refused {post.id} as {stance.reason!r}, which it is not")

@@ -17,8 +17,8 @@ from sharness_protocol.communication.router_wire import (
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint.settings import ROUTER
 
-from ..cluster import NAME_OF, REGISTRY_KEY, card_of
 from ..engine.conditions import Watcher
+from ..simulated_cluster import NAME_OF, REGISTRY_KEY, card_of
 from .verifying import hash_of, is_signed
 
 PLAINTEXT = "confidential"

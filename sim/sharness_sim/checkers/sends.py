@@ -7,10 +7,10 @@ from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint.api import SendPost, Sent
 from sharness_protocol.identity.addresses import parse_address
 
-from ..cluster import REGISTRY_KEY
 from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
-from . import rows
+from ..simulated_cluster import REGISTRY_KEY
+from . import stored_rows
 from .histories import Histories, History
 from .verifying import hash_of
 
@@ -44,20 +44,20 @@ class Sends(Watcher):
 
     def stored(self, node: str, changes: Mapping[bytes, bytes | None]) -> None:
         for key, value in changes.items():
-            if (fields := rows.delivery(key, value)) and fields["kind"] == "failure":
+            if (fields := stored_rows.delivery(key, value)) and fields["kind"] == "failure":
                 self._failed[fields["post_id"]] = node
 
     def crashed(self, node: str) -> None:
         self._asked = {request: send for request, send in self._asked.items() if request[0] != node}
         for author, key in list(self._arrival):
-            if author == node and not rows.has_send_key(self._model.stored(node), key):
+            if author == node and not stored_rows.has_send_key(self._model.stored(node), key):
                 del self._arrival[author, key]  # it was never accepted, so it takes a new place
 
     def _answered(self, node: str, send: SendPost, result: Sent | Failure) -> None:
         assert send.key is not None
         if isinstance(result, Failure):
             if result.reason == "pending":
-                if not rows.has_send_key(self._model.stored(node), send.key):
+                if not stored_rows.has_send_key(self._model.stored(node), send.key):
                     self.fail(f"{node} called {send.key} pending without having stored it")
             elif "post_id" not in result.details:
                 self._failed_keys.add((node, send.key))
@@ -104,6 +104,6 @@ class Sends(Watcher):
         self._model.count("refused_post_appeared")
         return any(
             name not in self._histories.honest
-            and rows.has_evidence(self._model.stored(author), conversation, name)
+            and stored_rows.has_evidence(self._model.stored(author), conversation, name)
             for name, _ in history.certified[history.height_of[post_id]].action.signatures
         )

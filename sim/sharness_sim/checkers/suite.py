@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from ..engine.model import SystemModel
 from .deliveries import Deliveries
-from .firewall import Firewall
 from .histories import Histories
 from .honesty import Honesty
-from .norms import NormsHold
+from .norms_hold import NormsHold
+from .policies_hold import Firewall
 from .refusals import Refusals
 from .routing import Blindness
 from .sends import Sends

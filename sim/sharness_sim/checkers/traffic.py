@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from sharness_protocol.communication.messages import Bundle, Proposal
-from sharness_protocol.communication.records import Claim, Statement
+from sharness_protocol.communication.records import Stance, Statement
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint.settings import ROUTER
 
@@ -15,7 +15,7 @@ from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
 from ..engine.world import EPOCH
 from ..wiretap import Wiretap
-from . import rows
+from . import stored_rows
 from .verifying import Invalid, Record, Verifier
 
 
@@ -31,7 +31,7 @@ class Said(Struct, frozen=True):
     verifier: Verifier
     height: int
     signer: str
-    claim: Claim
+    stance: Stance
     signature: bytes
 
 
@@ -70,7 +70,7 @@ class Traffic(Watcher):
         return self._verifiers[conversation]
 
     def stored(self, node: str, changes: Mapping[bytes, bytes | None]) -> None:
-        for found in (rows.signed_body(key, value) for key, value in changes.items()):
+        for found in (stored_rows.signed_body(key, value) for key, value in changes.items()):
             if found and found[1].signed.record.author == node:
                 self._own[node, found[0]] = Proposal(0, found[1].signed, found[1].key)
 
@@ -100,15 +100,15 @@ class Traffic(Watcher):
                     self.fail(f"{node} sent a statement that {statement.signer} did not sign")
                 continue
             seen.statements.add(statement)
-            said = Said(verifier, height, statement.signer, statement.claim, statement.signature)
-            if verifier.unanimous and (own := self._own.get((said.signer, said.claim.record))):
+            said = Said(verifier, height, statement.signer, statement.stance, statement.signature)
+            if verifier.unanimous and (own := self._own.get((said.signer, said.stance.record))):
                 # A leader votes as it proposes, and a Crash may let the vote out alone.
-                own = replace(own, round=said.claim.round)
+                own = replace(own, round=said.stance.round)
                 self._proposed(seen, verifier, own, verifier.proposal(own, said.signer, height))
-            self._count(seen, said.signer, said.claim)
+            self._count(seen, said.signer, said.stance)
             if said.signer in self._honest and (problem_with_it := self._groundless(seen, said)):
-                where = f"in round {said.claim.round} of height {height}"
-                self.fail(f"{said.signer} signed {said.claim.kind} {where}, but {problem_with_it}")
+                where = f"in round {said.stance.round} of height {height}"
+                self.fail(f"{said.signer} signed {said.stance.kind} {where}, but {problem_with_it}")
             for listener in self.on_statement:
                 listener(said)
 
@@ -116,7 +116,7 @@ class Traffic(Watcher):
         seen.proposals.add(proposal)
         seen.offered.add((proposal.round, record.hash, proposal.lock is not None))
         for statement in proposal.justification:
-            self._count(seen, statement.signer, statement.claim)
+            self._count(seen, statement.signer, statement.stance)
         for certificate in filter(None, (proposal.lock, proposal.action)):
             seen.voters[certificate.kind, certificate.round, record.hash].update(dict(certificate.signatures))
         if record.hash not in self.records:
@@ -126,23 +126,23 @@ class Traffic(Watcher):
             for listener in self.on_proposal:
                 listener(verifier, proposal.signed.record.height, record)
 
-    def _count(self, seen: _Height, signer: str, claim: Claim) -> None:
-        if claim.kind == "NEXT_ROUND":
-            seen.rounds[signer] = max(claim.round, seen.rounds.get(signer, 0))
+    def _count(self, seen: _Height, signer: str, stance: Stance) -> None:
+        if stance.kind == "NEXT_ROUND":
+            seen.rounds[signer] = max(stance.round, seen.rounds.get(signer, 0))
         else:
-            seen.voters[claim.kind, claim.round, claim.record].add(signer)
+            seen.voters[stance.kind, stance.round, stance.record].add(signer)
 
     def _groundless(self, seen: _Height, said: Said) -> str | None:
-        claim, verifier = said.claim, said.verifier
-        if claim.kind == "NEXT_ROUND":
-            reached = sum(round >= claim.round - 1 for round in seen.rounds.values())
-            justified = verifier.unanimous or claim.round == 1 or reached >= verifier.quorum
+        stance, verifier = said.stance, said.verifier
+        if stance.kind == "NEXT_ROUND":
+            reached = sum(round >= stance.round - 1 for round in seen.rounds.values())
+            justified = verifier.unanimous or stance.round == 1 or reached >= verifier.quorum
             return None if justified else "no quorum reached the last round"
-        if claim.kind != "DURABLE":
-            valid = (claim.round, claim.record, claim.kind == "CARRY") in seen.offered
+        if stance.kind != "DURABLE":
+            valid = (stance.round, stance.record, stance.kind == "CARRY") in seen.offered
             return None if valid else "no valid proposal asked for that"
         for kind in ("ACTION", "CARRY"):
-            if len(seen.voters[kind, claim.round, claim.record] | {said.signer}) >= verifier.needed(
+            if len(seen.voters[kind, stance.round, stance.record] | {said.signer}) >= verifier.needed(
                 kind, said.height
             ):
                 return None
@@ -150,5 +150,5 @@ class Traffic(Watcher):
 
     def is_early_vote(self, said: Said) -> bool:
         """Where the quorum is everyone, an author may safely vote DURABLE without waiting."""
-        record = self.records.get(said.claim.record)
+        record = self.records.get(said.stance.record)
         return said.verifier.unanimous and record is not None and record.author == said.signer

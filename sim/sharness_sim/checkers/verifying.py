@@ -13,7 +13,7 @@ from nacl.exceptions import CryptoError
 from sharness_protocol.communication.messages import Proposal
 from sharness_protocol.communication.records import Certificate, CertifiedRecord, SignedRecord, Statement
 
-from ..cluster import card_of, keys_of
+from ..simulated_cluster import card_of, keys_of
 
 NOTHING = bytes(32)
 
@@ -83,7 +83,7 @@ class Verifier:
         return len(self.names) if kind == "ACTION" and height == 0 else self.quorum
 
     def is_genuine(self, statement: Statement, height: int) -> bool:
-        hashed = hash_of("statement", (self.id, height, statement.claim))
+        hashed = hash_of("statement", (self.id, height, statement.stance))
         return statement.signer in self.names and is_signed(statement.signer, hashed, statement.signature)
 
     def record(self, signed: SignedRecord) -> Record:
@@ -130,8 +130,10 @@ class Verifier:
         justified = self.unanimous or not proposal.round or len({s.signer for s in why}) >= self.quorum
         _expect(justified, "no quorum is in its round")
         for statement in why:
-            claim = statement.claim
+            stance = statement.stance
             _expect(self.is_genuine(statement, height), f"{statement.signer} did not sign its justification")
-            _expect(claim.kind == "NEXT_ROUND" and claim.round >= proposal.round, "its round is unjustified")
-            _expect(claim.staged <= (lock.round if lock else -1), "it ignores a staged record")
+            _expect(
+                stance.kind == "NEXT_ROUND" and stance.round >= proposal.round, "its round is unjustified"
+            )
+            _expect(stance.staged <= (lock.round if lock else -1), "it ignores a staged record")
         return record

@@ -8,11 +8,11 @@ from itertools import islice
 
 from msgspec import Struct
 
+from ..bug_finding.totals import Tally, caveats
 from ..engine.model import LedgerEntry
 from ..engine.outcomes import RunOutcome
 from ..engine.run import DeterministicSimulation
 from ..engine.trace import Step, Transmission
-from ..tools.totals import Tally, caveats
 from .wording import brief, gist, type_of
 
 _KIND_OF_EVENT = {

@@ -29,7 +29,9 @@ FAULTS = _scenario(
 BYZANTINE = _scenario(
     "byzantine", "stories", "byzantine", "The same, with f faulty members and a lying Router", 2
 )
-NORMS = _scenario("norms", "norms", "setup", "Collectives and contracts under faults and faulty members", 2)
+NORMS = _scenario(
+    "norms", "norms_campaign", "setup", "Collectives and contracts under faults and faulty members", 2
+)
 ACTORS = _scenario(
     "actors", "actors", "setup", "The production actor and supervisor, one task step at a time"
 )

@@ -14,19 +14,19 @@ from sharness_protocol.communication.router import Router
 from sharness_protocol.core import node as n
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint import api
-from sharness_protocol.endpoint.endpoint import Endpoint
 from sharness_protocol.endpoint.settings import REGISTRY, ROUTER
+from sharness_protocol.endpoint.switchboard import Endpoint
 from sharness_protocol.identity.registry import Registry
 
 from ..checkers.routing import PLAINTEXT, RouterOrder
 from ..checkers.suite import Suite
-from ..cluster import ADMISSION_TOKEN, REGISTRY_KEY, keys_of, settings_of
 from ..engine.conditions import BoundedEventually, Watcher
 from ..engine.faults import Crash, Fault, FaultPolicy
 from ..engine.host import EPOCH
 from ..engine.model import SystemModel
 from ..logs import divert_logs
 from ..memory import FULL, MemoryDisk, MemoryNetwork
+from ..simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, keys_of, settings_of
 from .crypto_memory import remember_crypto
 
 _NAMES = ("alice", "bob", "carol")

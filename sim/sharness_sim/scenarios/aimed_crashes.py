@@ -6,7 +6,7 @@ from random import Random
 
 from sharness_protocol.core import node as n
 
-from ..checkers import rows
+from ..checkers import stored_rows
 from ..checkers.traffic import Traffic
 from ..checkers.verifying import Record, Verifier
 from ..engine.conditions import Watcher
@@ -18,10 +18,10 @@ _GIVING_UP = "giving_up_a_post"
 _STATEMENTS = re.compile(rb"ACTION|CARRY|REFUSE|DURABLE|NEXT_ROUND")
 
 
-def kinds_of(changes: Mapping[bytes, bytes | None], before: rows.Rows) -> Iterator[str]:
+def kinds_of(changes: Mapping[bytes, bytes | None], before: stored_rows.Rows) -> Iterator[str]:
     """Such as `put_inbox` or `delete_outbox`, and `put_ballot_NEXT_ROUND` if a row gains a statement."""
     for key, value in changes.items():
-        kind = f"{'delete' if value is None else 'put'}_{rows.table(key)}"
+        kind = f"{'delete' if value is None else 'put'}_{stored_rows.table(key)}"
         yield kind
         for word in (
             _STATEMENTS.findall(value) if value and kind != "put_record" and len(value) < 4096 else ()
@@ -68,7 +68,7 @@ class AimedCrashes(Watcher):
         slot, author = (verifier.id, height, record.author), record.author
         earlier, self._first_posts[slot] = self._first_posts.get(slot), record.posts[0].raw
         if earlier not in (None, record.posts[0].raw) and self._model.time <= self._until:
-            waiting = (row for key, row in self._model.stored(author).items() if rows.outbox_of(key))
+            waiting = (row for key, row in self._model.stored(author).items() if stored_rows.outbox_of(key))
             if any(earlier and earlier in row for row in waiting):
                 self._aim(author, [_GIVING_UP])
 

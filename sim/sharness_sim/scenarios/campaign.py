@@ -19,7 +19,6 @@ from ..checkers.fairness import Fairness, Pace
 from ..checkers.routing import PLAINTEXT, RouterOrder
 from ..checkers.suite import Suite
 from ..checkers.verifying import required_quorum
-from ..cluster import Cluster
 from ..engine.conditions import BoundedEventually
 from ..engine.faults import (
     ClockSkew,
@@ -34,6 +33,7 @@ from ..engine.faults import (
 )
 from ..engine.model import SystemModel
 from ..link_faults import LinkEffect
+from ..simulated_cluster import Cluster
 from .aimed_crashes import AimedCrashes
 from .crypto_memory import remember_crypto
 from .faulty import TACTICS, FaultyMember, Plot
@@ -135,13 +135,15 @@ class Campaign:
         )
 
     def firewalls(self) -> None:
-        """Owners have policies, change them, and settle what is held."""
+        """Owners have policies, change them, and release or drop what is held."""
         random = self.model.random
         some = random.sample(self.names, min(len(self.names), 4))
         for name in some if random.random() < 0.5 else ():
             self.owners.write(name, random.choice(POLICIES))
         for name in some[:2]:
-            self.owners.settle(name, random.uniform(2, self.calm_at + 2), release=random.random() < 0.4)
+            self.owners.release_or_drop(
+                name, random.uniform(2, self.calm_at + 2), release=random.random() < 0.4
+            )
         changes = [ChangePolicy(self.owners, name, i) for name in some for i in range(len(POLICIES))]
         self._offer("policies", 4, changes)
 
@@ -204,7 +206,7 @@ class Campaign:
             self.model.plan(Disconnect(name, ROUTER), 0)
         for name in self.honest:
             if name in self.cluster.policies:
-                self.owners.settle(name, HORIZON - 1, release=True)
+                self.owners.release_or_drop(name, HORIZON - 1, release=True)
 
     def _posts_ended(self, _: object) -> bool:
         late = self.model.time > self.calm_at + 2  # the last burst has been sent

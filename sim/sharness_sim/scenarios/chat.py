@@ -7,11 +7,11 @@ import sharness
 from sharness.client import Delivery, HarnessEndpoint
 
 from ..checkers.routing import RouterOrder
-from ..cluster import Cluster
 from ..engine.conditions import BoundedEventually, SafetyInvariant
 from ..engine.faults import Crash, FaultPolicy
 from ..engine.model import SystemModel
 from ..engine.tasks import choose
+from ..simulated_cluster import Cluster
 
 _GUESTS = ("bob", "carol")
 

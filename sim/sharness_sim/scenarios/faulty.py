@@ -17,10 +17,10 @@ from sharness_protocol.communication.records import (
     WITHDRAWAL,
     Certificate,
     CertifiedRecord,
-    Claim,
     Kind,
     OpenPost,
     SignedRecord,
+    Stance,
     Statement,
 )
 from sharness_protocol.communication.router_wire import TO_ROUTER, Hello
@@ -28,7 +28,7 @@ from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint.settings import ROUTER
 
-from ..checkers import rows
+from ..checkers import stored_rows
 from ..checkers.verifying import required_quorum
 from ..engine.model import SystemModel
 from ..wiretap import Tapped, Wiretap
@@ -118,7 +118,7 @@ class FaultyMember:
                 continue
             yield effect
             for key, value in effect.changes.items() if isinstance(effect, n.Write) else ():
-                if value and (place := rows.record_place(key)) and place[0] == voice.conversation:
+                if value and (place := stored_rows.record_place(key)) and place[0] == voice.conversation:
                     voice.height = place[1] + 1
                     voice.previous = CERTIFIED_RECORD.decode(value).signed.record.hash()
                     yield from self._open_height()
@@ -201,12 +201,12 @@ class FaultyMember:
         for statement in (
             bundle.statements if isinstance(bundle, Bundle) and bundle.height == voice.height else ()
         ):
-            if statement.claim.kind is Kind.NEXT_ROUND:
+            if statement.stance.kind is Kind.NEXT_ROUND:
                 yield from self._usurp(statement)
 
     def _answer(self, proposal: Proposal, theirs: bool) -> Iterator[n.Effect]:
         voice, record, round = self._voice, proposal.signed.record, proposal.round
-        refusal = Claim(Kind.REFUSE, round, record.hash(), post=record.posts[0], reason="policy")
+        refusal = Stance(Kind.REFUSE, round, record.hash(), post=record.posts[0], reason="policy")
         if self._does("refuse", 0.5):
             post = self._random.choice(record.posts)
             whole = replace(refusal, reason="policy_all")  # as the first release may say
@@ -221,17 +221,17 @@ class FaultyMember:
             yield from self._propose(voice.record(spoiler), round, proposal.justification)
         if self._does("equivocate"):
             for kind in (Kind.CARRY if proposal.lock else Kind.ACTION, Kind.DURABLE):
-                yield from voice.vote(record.height, Claim(kind, round, refusal.record))
+                yield from voice.vote(record.height, Stance(kind, round, refusal.record))
 
     def _usurp(self, statement: Statement) -> Iterator[n.Effect]:
         """Propose a new record as soon as a round opens, whatever the others have staged."""
-        round, voice = statement.claim.round, self._voice
+        round, voice = statement.stance.round, self._voice
         reached = self._rounds.setdefault((voice.height, round), {})
         if statement.signer not in reached:
             reached[statement.signer] = statement
             enough = len(reached) == required_quorum(len(voice.members)) - 1
             if enough and self._does("lie_in_rounds", limit="proposal"):
-                own = voice.statement(voice.height, Claim(Kind.NEXT_ROUND, round, NO_HASH))
+                own = voice.statement(voice.height, Stance(Kind.NEXT_ROUND, round, NO_HASH))
                 yield from self._propose(self._invent(), round, (own, *reached.values()))
 
     def _propose(self, signed: SignedRecord, round: int, why: tuple[Statement, ...]) -> Iterator[n.Effect]:
@@ -245,12 +245,12 @@ class FaultyMember:
         return self._voice.record(self._own_posts[-1])
 
     def _lie(self, statement: Statement, height: int) -> Statement:
-        claim, random = statement.claim, self._random
-        if claim.kind is not Kind.NEXT_ROUND:
+        stance, random = statement.stance, self._random
+        if stance.kind is not Kind.NEXT_ROUND:
             return statement
-        round = claim.round + random.choice((0, 0, 0, 1, 1000))
+        round = stance.round + random.choice((0, 0, 0, 1, 1000))
         record, staged = random.choice(((NO_HASH, NEVER_STAGED), (random.randbytes(32), round - 1)))
-        return self._voice.statement(height, Claim(Kind.NEXT_ROUND, round, record, staged))
+        return self._voice.statement(height, Stance(Kind.NEXT_ROUND, round, record, staged))
 
     def _false_page(self, page: Page) -> Page:
         voice, how = self._voice, self._random.choice(("empty", "invented", "swapped"))
@@ -262,11 +262,11 @@ class FaultyMember:
             record = replace(signed.record, height=page.start, previous=true.signed.record.previous)
             return replace(page, records=(encode(replace(true, signed=voice.signed(record, *signed.posts))),))
         votes = (
-            voice.statement(page.start, Claim(kind, 0, signed.record.hash()))
+            voice.statement(page.start, Stance(kind, 0, signed.record.hash()))
             for kind in (Kind.ACTION, Kind.DURABLE)
         )
         action, durability = (
-            Certificate(vote.claim.kind, 0, ((self._name, vote.signature),) * len(voice.members))
+            Certificate(vote.stance.kind, 0, ((self._name, vote.signature),) * len(voice.members))
             for vote in votes
         )
         return replace(

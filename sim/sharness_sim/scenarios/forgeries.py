@@ -12,10 +12,10 @@ from sharness_protocol.communication.records import (
     CERTIFIED_RECORD,
     NO_HASH,
     Certificate,
-    Claim,
     Kind,
     OpenPost,
     SignedRecord,
+    Stance,
     Statement,
 )
 from sharness_protocol.communication.router_wire import Hello, Submit
@@ -23,7 +23,7 @@ from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint.settings import ROUTER
 
-from ..cluster import card_of
+from ..simulated_cluster import card_of
 from .voice import Voice
 
 FORGED = (
@@ -52,16 +52,16 @@ class Forger:
         height, hashed = record.height, record.hash()
         kinds = ["vote", "vote", "refusal", "next_round", "record", "justification" if height else "card"]
         kind = self._pick(kinds + ["lock"] * 4 * bool(height and round))
-        claims = {
+        stances = {
             "vote": [
-                Claim(Kind.CARRY if proposal.lock else Kind.ACTION, round, hashed),
-                Claim(Kind.DURABLE, round, hashed),
+                Stance(Kind.CARRY if proposal.lock else Kind.ACTION, round, hashed),
+                Stance(Kind.DURABLE, round, hashed),
             ],
-            "refusal": [Claim(Kind.REFUSE, round, hashed, post=record.posts[0], reason="policy")],
-            "next_round": [Claim(Kind.NEXT_ROUND, round + 5, NO_HASH)],
+            "refusal": [Stance(Kind.REFUSE, round, hashed, post=record.posts[0], reason="policy")],
+            "next_round": [Stance(Kind.NEXT_ROUND, round + 5, NO_HASH)],
         }
-        if kind in claims:
-            said = self._random.choice((claims[kind], claims[kind][-1:]))
+        if kind in stances:
+            said = self._random.choice((stances[kind], stances[kind][-1:]))
             for signer in self._random.choice(([voice.name], self._others)):
                 yield from voice.say(
                     Bundle(height, None, tuple(self._statement(signer, height, c) for c in said))
@@ -130,10 +130,10 @@ class Forger:
         noise = self._random.randbytes(64)
         return self._random.choice((bytes(64), noise, self._voice.keys.sign(noise[:32])))
 
-    def _statement(self, signer: str, height: int, claim: Claim) -> Statement:
+    def _statement(self, signer: str, height: int, stance: Stance) -> Statement:
         """Its own signature in another's name or for another height, or else no signature at all."""
-        true = self._voice.statement(height + (signer == self._voice.name), claim)
-        return Statement(signer, claim, self._random.choice((true.signature, self._signature())))
+        true = self._voice.statement(height + (signer == self._voice.name), stance)
+        return Statement(signer, stance, self._random.choice((true.signature, self._signature())))
 
     def _certificate(self, true: Certificate) -> Certificate:
         signatures = list(true.signatures)
@@ -168,12 +168,14 @@ class Forger:
             false_card = replace(own, signed=voice.signed(replace(record, cards=tuple(cards)), post.raw))
             return random.choice((false_card, replace(own, key=random.randbytes(32))))
         if kind == "justification":
-            claim = Claim(Kind.NEXT_ROUND, heard.round + 2, NO_HASH)
-            mine = voice.statement(record.height, claim)
-            forged = (mine, *(self._statement(name, record.height, claim) for name in self._others))
+            stance = Stance(Kind.NEXT_ROUND, heard.round + 2, NO_HASH)
+            mine = voice.statement(record.height, stance)
+            forged = (mine, *(self._statement(name, record.height, stance) for name in self._others))
             why = random.choice((forged, forged, (), (mine,) * len(forged), heard.justification))
-            return replace(own, round=claim.round, justification=why)
-        claim = Claim(Kind.ACTION, heard.round - 1, record.hash())
-        votes = tuple((name, self._statement(name, record.height, claim).signature) for name in voice.members)
-        lock = Certificate(Kind.ACTION, claim.round, votes)
+            return replace(own, round=stance.round, justification=why)
+        stance = Stance(Kind.ACTION, heard.round - 1, record.hash())
+        votes = tuple(
+            (name, self._statement(name, record.height, stance).signature) for name in voice.members
+        )
+        lock = Certificate(Kind.ACTION, stance.round, votes)
         return replace(own, lock=lock, action=random.choice((lock, lock, None)))

@@ -7,9 +7,9 @@ from sharness_protocol.communication.router_wire import FROM_ROUTER, SIGNED_MESS
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint.settings import ROUTER
 
-from ..cluster import NAME_OF
 from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
+from ..simulated_cluster import NAME_OF
 
 _TIMER = "lie"
 

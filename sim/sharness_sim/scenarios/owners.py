@@ -7,10 +7,10 @@ from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
 from sharness_protocol.firewall.policy import parse_policy
 
-from ..checkers.firewall import Firewall
-from ..cluster import Cluster
+from ..checkers.policies_hold import Firewall
 from ..engine.faults import Fault
 from ..engine.model import SystemModel
+from ..simulated_cluster import Cluster
 from .workload import Client
 
 VETO = '[sign]\ndeny_text = ["veto"]'
@@ -48,12 +48,12 @@ class Owners:
         if self._model.is_up(name):
             self._model.host(name).step(n.PolicyChanged(policy))
 
-    def settle(self, name: str, delay: float, *, release: bool) -> None:
+    def release_or_drop(self, name: str, delay: float, *, release: bool) -> None:
         """It gives the order twice at once, which must do no more than giving it once."""
 
         def order() -> None:
             for _ in range(2):
-                self._clients[name].ask(api.SettleHeld(release))
+                self._clients[name].ask(api.ReleaseOrDrop(release))
 
         self._model.schedule(f"{'release' if release else 'drop'} held {name}", name, delay, order)
 

@@ -4,10 +4,10 @@ from sharness_protocol.endpoint.api import SendPost
 from sharness_protocol.endpoint.settings import ROUTER
 
 from ..checkers.routing import PLAINTEXT, Blindness, RouterOrder
-from ..cluster import Cluster
 from ..engine.conditions import BoundedEventually
 from ..engine.faults import Crash, Disconnect, FaultPolicy
 from ..engine.model import SystemModel
+from ..simulated_cluster import Cluster
 from .workload import Client
 
 _NAMES = ("alice", "bob", "carol", "dave")

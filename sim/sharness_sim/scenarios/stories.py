@@ -56,11 +56,11 @@ def lone_commit(model: SystemModel) -> None:
     """Nobody hears alice, and dave cannot stage in round 0, so she commits alone: the edge of a fork."""
 
     def hidden(name: str, tapped: Tapped) -> bool:
-        claims = (
-            [said.claim for said in tapped.message.statements] if isinstance(tapped.message, Bundle) else []
+        stances = (
+            [said.stance for said in tapped.message.statements] if isinstance(tapped.message, Bundle) else []
         )
-        stages = any((claim.kind, claim.round) == ("ACTION", 0) for claim in claims)
-        moves_on = any(claim.kind == "NEXT_ROUND" for claim in claims)
+        stages = any((stance.kind, stance.round) == ("ACTION", 0) for stance in stances)
+        moves_on = any(stance.kind == "NEXT_ROUND" for stance in stances)
         return tapped.sender == "alice" or (name == "dave" and stages and not moves_on)
 
     def committed(history: History, record: Record) -> None:

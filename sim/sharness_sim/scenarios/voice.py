@@ -7,11 +7,11 @@ from typing import Any
 from sharness_protocol.communication.messages import Bundle, Letter, Message
 from sharness_protocol.communication.records import (
     NO_HASH,
-    Claim,
     OpenPost,
     Post,
     Record,
     SignedRecord,
+    Stance,
     Statement,
     make_salt,
 )
@@ -22,16 +22,16 @@ from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint.settings import ROUTER
 from sharness_protocol.identity.cards import Card
 
-from ..checkers import rows
+from ..checkers import stored_rows
 from ..checkers.verifying import hash_of
-from ..cluster import REGISTRY_KEY, card_of, keys_of
+from ..simulated_cluster import REGISTRY_KEY, card_of, keys_of
 
 
 class Voice:
     """`stored` gives the rows of the member's endpoint, where the conversation key is."""
 
     def __init__(
-        self, name: str, members: tuple[str, ...], random: Random, stored: Callable[[], rows.Rows]
+        self, name: str, members: tuple[str, ...], random: Random, stored: Callable[[], stored_rows.Rows]
     ) -> None:
         self.name, self.members, self.random, self._stored = name, members, random, stored
         self.keys, self.card = keys_of(name), card_of(name)
@@ -58,11 +58,11 @@ class Voice:
     def signed(self, record: Record, *posts: bytes) -> SignedRecord:
         return SignedRecord(record, self.keys.sign(record.hash()), posts)
 
-    def statement(self, height: int, claim: Claim) -> Statement:
-        return Statement(self.name, claim, self.keys.sign(claim.hash(self.conversation, height)))
+    def statement(self, height: int, stance: Stance) -> Statement:
+        return Statement(self.name, stance, self.keys.sign(stance.hash(self.conversation, height)))
 
-    def vote(self, height: int, claim: Claim) -> Iterator[n.Send]:
-        return self.say(Bundle(height, None, (self.statement(height, claim),)))
+    def vote(self, height: int, stance: Stance) -> Iterator[n.Send]:
+        return self.say(Bundle(height, None, (self.statement(height, stance),)))
 
     def say(self, message: Message, to: Sequence[str] = (), card: Card | None = None) -> Iterator[n.Send]:
         """To all the members, unless `to` names some. A sealed message shows `card` as its sender's."""
@@ -72,7 +72,7 @@ class Voice:
             yield self.submit(
                 to, encode(seal(self.keys, card or self.card, map(card_of, to), letter, random))
             )
-        elif key := self.key or rows.conversation_key(self._stored(), self.conversation):
+        elif key := self.key or stored_rows.conversation_key(self._stored(), self.conversation):
             yield self.submit(
                 to, encode(encrypt(self.conversation, key, self.card.id, encode(message), random))
             )

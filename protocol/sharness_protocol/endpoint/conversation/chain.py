@@ -30,7 +30,7 @@ class Link(Struct, frozen=True):
 
     @property
     def round(self) -> int:
-        return self.votes[0].claim.round
+        return self.votes[0].stance.round
 
     @property
     def height(self) -> int:

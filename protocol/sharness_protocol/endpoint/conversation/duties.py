@@ -26,7 +26,7 @@ def _cuts_short(control: Mapping[str, object] | None) -> bool:
     return control is not None and (control.get("kind") == "timeout" or control.get("phase") == "reveals")
 
 
-class Norms:
+class Duties:
     def __init__(self, scope: Scope, seat: Seat, outbox: Outbox, rows: Rows) -> None:
         self._scope, self._io, self._me, self._outbox = scope, scope.io, seat.me, outbox
         self.ledger = Ledger(seat.members.names)

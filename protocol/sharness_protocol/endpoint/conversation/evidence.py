@@ -1,6 +1,6 @@
 """Keeps one pair of conflicting statements per member of a conversation."""
 
-from ...communication.records import CertifiedRecord, Claim, Contradiction, Kind, Statement
+from ...communication.records import CertifiedRecord, Contradiction, Kind, Stance, Statement
 from ...core import limits
 from ...core.node import Rows
 from ..store import tables as t
@@ -33,8 +33,10 @@ class Evidence:
         record, action = certified.signed.record, certified.action
         for refusal in (*self._final, *self._latest.values()):
             signature = dict(action.signatures).get(refusal.signer)
-            if signature and refusal.claim.post in record.posts:
-                signed = Statement(refusal.signer, Claim(Kind.ACTION, action.round, record.hash()), signature)
+            if signature and refusal.stance.post in record.posts:
+                signed = Statement(
+                    refusal.signer, Stance(Kind.ACTION, action.round, record.hash()), signature
+                )
                 self.store(Contradiction(record.height, signed, refusal, record))
         if self._final:
             self._scope.delete(t.REFUSALS)

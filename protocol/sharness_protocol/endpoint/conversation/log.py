@@ -15,12 +15,12 @@ from ..store import tables as t
 from ..store.rows import Charter, Mark, Receipt, Secret, Summary
 from ..store.scope import Scope
 from .catchup import CatchUp
-from .duties import Norms
+from .duties import Duties
 from .outbox import Outbox, Room
 from .outputs import AnswerStaged, Output, PostFailed
 from .patience import Patience
 from .seat import Seat
-from .validation import Judge
+from .validation import Validator
 from .voting import Voting
 
 
@@ -36,9 +36,9 @@ class Conversation:
         self._outputs: list[Output] = []
         self.head = head = scope.get(t.HEAD, rows) or Summary(scope.id, seat.members.names, 0, NO_HASH, 0, 0)
         self.outbox = Outbox(scope, seat, room, self._report, head.records, rows)
-        self.norms = Norms(scope, seat, self.outbox, rows)
-        self.patience, self._judge = patience, Judge(scope, seat, self.norms, gates)
-        self._voting = Voting(scope, seat, self.outbox, self.norms, self._judge, patience, head, rows)
+        self.duties = Duties(scope, seat, self.outbox, rows)
+        self.patience, self._validator = patience, Validator(scope, seat, self.duties, gates)
+        self._voting = Voting(scope, seat, self.outbox, self.duties, self._validator, patience, head, rows)
         self._catch_up = CatchUp(scope, seat, patience, head.records)
         self._early: dict[str, deque[tuple[Bundle, int]]] = {}
         self.outbox.expire()
@@ -46,22 +46,22 @@ class Conversation:
     @property
     def busy(self) -> bool:
         """Whether there is work that must go on after a restart. Otherwise it holds no timer."""
-        return self._catch_up.busy or self._voting.outstanding or self.norms.busy
+        return self._catch_up.busy or self._voting.outstanding or self.duties.busy
 
     @property
     def listening(self) -> bool:
         """In a pair, each message may build on the last, so the next waits while one is being judged."""
-        return self.seat.members.n > 2 or self._judge.offer is None
+        return self.seat.members.n > 2 or self._validator.offer is None
 
     @property
     def only_waiting(self) -> bool:
         """Whether nothing will happen here before a member speaks or `next_deadline` comes."""
         waiting = self._voting.outstanding or self._catch_up.busy
-        return waiting and not (self._catch_up.fetching or self._judge.offer)
+        return waiting and not (self._catch_up.fetching or self._validator.offer)
 
     @property
     def next_deadline(self) -> float:
-        return min(filter(None, (self.norms.wakes_at, self.outbox.expires_at)), default=math.inf)
+        return min(filter(None, (self.duties.wakes_at, self.outbox.expires_at)), default=math.inf)
 
     def waiting_for(self) -> list[str]:
         agreement, seat = self._voting.agreement, self.seat
@@ -70,7 +70,7 @@ class Conversation:
 
     def post(self, post: OpenPost, receipt: Receipt | None, secret: Secret | None, *, hurry: bool) -> None:
         if secret and post.post.control:
-            self.norms.keep_secret(post.post.control["operation"], secret)
+            self.duties.keep_secret(post.post.control["operation"], secret)
         if not self.outbox:
             self.patience.progressed()
         self.outbox.add(post, receipt, hurry=hurry)
@@ -118,7 +118,7 @@ class Conversation:
 
     def resend(self, *, link_is_new: bool) -> None:
         if link_is_new:
-            self.norms.was_cut_off()
+            self.duties.was_cut_off()
         self._voting.resend(everything=link_is_new)
         self._catch_up.reconnected()
 
@@ -130,13 +130,13 @@ class Conversation:
         Nothing is proposed while there is mail to read, which may hold a proposal to collide with.
         """
         if not self.seat.ready:
-            self.norms.was_cut_off()
+            self.duties.was_cut_off()
         free = self.seat.ready and not has_unread_mail
         while True:
             while decision := self._voting.advance(may_propose=free):
                 self._commit(*decision)
                 self._replay_early()
-            if not self.norms.advance(self._gates.policy.contracts):
+            if not self.duties.advance(self._gates.policy.contracts):
                 break
         if free:
             self._catch_up.advance()
@@ -151,13 +151,13 @@ class Conversation:
 
     def _report_staged_answer(self) -> None:
         staged = self._voting.staged if self.seat.members.n == 2 else None
-        if staged and staged.hash != self._reported and (answer := self.norms.answer_in(staged.posts[0])):
+        if staged and staged.hash != self._reported and (answer := self.duties.answer_in(staged.posts[0])):
             self._reported = staged.hash
             self._outputs.append(AnswerStaged(staged.posts[0], *answer))
 
     def _report(self, output: Output) -> None:
         if isinstance(output, PostFailed) and output.receipt is None:
-            self.norms.failed(output.post)
+            self.duties.failed(output.post)
         self._outputs.append(output)
 
     def _records_shown_by(self, bundle: Bundle) -> int:
@@ -223,7 +223,7 @@ class Conversation:
             for card in members.cards.values():
                 t.CARDS.put(io, card, card.name)
         self.outbox.committed(opened)
-        self._outputs += map(self.norms.apply, opened.posts)
+        self._outputs += map(self.duties.apply, opened.posts)
         self._voting.committed(certified, opened)
         self._catch_up.advanced(height + 1)
         io.note("posts_committed", len(opened.posts))

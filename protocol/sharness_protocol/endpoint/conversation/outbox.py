@@ -206,11 +206,11 @@ class Outbox:
 
     def refused(self, refusal: Statement, height: int) -> list[Statement]:
         """Count a checked REFUSE of one of these posts. Returns the refusals that failed it, if they did."""
-        refusals = self._refusals.setdefault(refusal.claim.post, {})
+        refusals = self._refusals.setdefault(refusal.stance.post, {})
         refusals[refusal.signer] = refusal
         if len(refusals) <= (self._seat.members.f if height else 0):
             return []
-        self._fail(self._entries[refusal.claim.post])
+        self._fail(self._entries[refusal.stance.post])
         return list(refusals.values())
 
     def committed(self, record: OpenRecord) -> None:
@@ -232,7 +232,7 @@ class Outbox:
 
     def _fail(self, entry: _Entry, own_reason: str | None = None) -> None:
         said, refusals = entry.post.post, self._refusals.pop(entry.post.hash, {})
-        reasons = {own_reason} if own_reason else {refusal.claim.reason for refusal in refusals.values()}
+        reasons = {own_reason} if own_reason else {refusal.stance.reason for refusal in refusals.values()}
         refusers = {self._seat.me} if own_reason else set(refusals)
         who = ", ".join(f"agent:{name}" for name in sorted(refusers)) or "other members"
         self._remove(entry)

@@ -17,14 +17,14 @@ from ...core.node import Rows
 from ...norms.ledger import Ledger
 from ..store.scope import Scope
 from .chain import Chain, Link
-from .duties import Norms
+from .duties import Duties
 from .outbox import Outbox
 from .seat import Seat
 
 
 class Proposer:
-    def __init__(self, scope: Scope, seat: Seat, outbox: Outbox, norms: Norms, turns: Turns, rows: Rows):
-        self._scope, self._seat, self._outbox, self._norms, self._turns = scope, seat, outbox, norms, turns
+    def __init__(self, scope: Scope, seat: Seat, outbox: Outbox, duties: Duties, turns: Turns, rows: Rows):
+        self._scope, self._seat, self._outbox, self._duties, self._turns = scope, seat, outbox, duties, turns
         self.chain = Chain(scope, seat, outbox, rows)
         self._forecast: Ledger | None = None  # the norms as they will be at the chain's tip
         self._ahead: Body | None = None  # in a group: what it has proposed for the next height
@@ -156,7 +156,7 @@ class Proposer:
     def _fresh(self) -> Body | None:
         agreement = self._agreement
         may_withdraw = agreement.members.f > 0 and agreement.height > 0
-        while posts := self._outbox.batch(self._norms.one_at_a_time, may_withdraw=may_withdraw):
+        while posts := self._outbox.batch(self._duties.one_at_a_time, may_withdraw=may_withdraw):
             if agreement.members.f or not self._drop_unfit(posts):
                 return self._body_of(posts, agreement.height, agreement.previous)
         return None
@@ -165,7 +165,7 @@ class Proposer:
         """Where its own refusal would be final, an author judges its posts before it proposes them."""
         for post in posts:
             # One that is on offer may be certified already, so the clock no longer counts against it.
-            if reason := self._norms.unfit(post, timeless=self._outbox.is_offered(post)):
+            if reason := self._duties.unfit(post, timeless=self._outbox.is_offered(post)):
                 self._outbox.drop(post, reason)
                 return True
         return False
@@ -186,7 +186,7 @@ class Proposer:
     def _queue_ahead(self, staged: OpenRecord) -> None:
         """The next in line proposes as soon as it has staged, which saves every height a trip."""
         seat, record = self._seat, staged.signed.record
-        governed = self._norms.one_at_a_time or staged.posts[0].post.control is not None
+        governed = self._duties.one_at_a_time or staged.posts[0].post.control is not None
         is_next = not self._agreement.round and self._turns.after(record.author) == seat.me
         if is_next and not governed and (posts := self._outbox.batch_after(staged, False)):
             self._ahead = self._body_of(posts, record.height + 1, staged.hash)
@@ -195,7 +195,7 @@ class Proposer:
             )
 
     def _extend_chain(self, base: OpenRecord) -> None:
-        chain, now = self.chain, self._norms.now
+        chain, now = self.chain, self._duties.now
         if chain.full or not self._outbox.has_posts_after(chain.tip if chain else base):
             return
         if not (self._may_extend or self._outbox.hurried):
@@ -209,7 +209,7 @@ class Proposer:
         while not chain.full:
             tip = chain.tip if chain else base
             posts = self._outbox.batch_after(tip, ledger.contracts.run is not None)
-            if not posts or any(self._norms.unfit(post, ledger=ledger) for post in posts):
+            if not posts or any(self._duties.unfit(post, ledger=ledger) for post in posts):
                 break  # whether it really is unfit shows when its height opens
             height = tip.signed.record.height + 1
             chain.extend(
@@ -220,7 +220,7 @@ class Proposer:
         self._forecast = ledger if chain else None
 
     def _foresee(self, base: OpenRecord) -> Ledger:
-        ledger = deepcopy(self._norms.ledger)
+        ledger = deepcopy(self._duties.ledger)
         for record in (base, *(link.body.opened for link in self.chain)):
             for post in record.posts:
                 ledger.apply(post, self._scope.io.now)

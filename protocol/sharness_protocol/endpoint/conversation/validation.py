@@ -17,7 +17,7 @@ from ..gatekeeper import Gatekeeper, subject_of
 from ..store import tables as t
 from ..store.rows import Mark
 from ..store.scope import Scope
-from .duties import Norms
+from .duties import Duties
 from .seat import Seat
 
 
@@ -36,9 +36,9 @@ class _Case(Struct):
     loaded: bool = False
 
 
-class Judge:
-    def __init__(self, scope: Scope, seat: Seat, norms: Norms, gates: Gatekeeper) -> None:
-        self._scope, self._io, self._seat, self._norms, self._gates = scope, scope.io, seat, norms, gates
+class Validator:
+    def __init__(self, scope: Scope, seat: Seat, duties: Duties, gates: Gatekeeper) -> None:
+        self._scope, self._io, self._seat, self._duties, self._gates = scope, scope.io, seat, duties, gates
         self.ruling: Ruling | None = None
         self._case: _Case | None = None
         self._gated: dict[bytes, str | None] = {}  # the sign gate's word on posts at this height
@@ -81,7 +81,7 @@ class Judge:
                 if current:
                     case.fixed[post.hash] = mark.refusal
         # The norms judge a post by the history before its record, so those that they govern come alone.
-        governed = self._norms.one_at_a_time or any(post.post.control is not None for post in opened.posts)
+        governed = self._duties.one_at_a_time or any(post.post.control is not None for post in opened.posts)
         if governed and len(opened.posts) > 1:
             self.ruling = Ruling(case.offer, well_formed=False)
         else:
@@ -124,7 +124,7 @@ class Judge:
                 return None
             if self._gated[post.hash]:
                 return "policy"
-        return self._norms.unfit(post)
+        return self._duties.unfit(post)
 
     def _gate_has_spoken(self, post: OpenPost) -> bool:
         """Asks the sign gate, unless it has been asked. The owner's check answers later."""

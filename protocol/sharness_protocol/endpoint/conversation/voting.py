@@ -11,14 +11,14 @@ from ...core.rates import Bucket
 from ..store import tables as t
 from ..store.rows import StoredBody, Summary
 from ..store.scope import Scope
-from .duties import Norms
+from .duties import Duties
 from .evidence import Evidence
 from .outbox import Outbox
 from .patience import Patience
 from .proposing import Proposer
 from .seat import Seat
 from .timeouts import Timeouts
-from .validation import Judge, Ruling
+from .validation import Ruling, Validator
 
 
 class Voting:
@@ -27,16 +27,17 @@ class Voting:
         scope: Scope,
         seat: Seat,
         outbox: Outbox,
-        norms: Norms,
-        judge: Judge,
+        duties: Duties,
+        validator: Validator,
         patience: Patience,
         head: Summary,
         rows: Rows,
     ) -> None:
-        self._scope, self._io, self._seat, self._outbox, self._judge = scope, scope.io, seat, outbox, judge
-        self._norms, self._patience, self._evidence = norms, patience, Evidence(scope, rows)
+        self._scope, self._io, self._seat, self._outbox = scope, scope.io, seat, outbox
+        self._validator = validator
+        self._duties, self._patience, self._evidence = duties, patience, Evidence(scope, rows)
         self._turns = Turns(seat.members.names, head.records)
-        self._proposer = Proposer(scope, seat, outbox, norms, self._turns, rows)
+        self._proposer = Proposer(scope, seat, outbox, duties, self._turns, rows)
         self._timeouts = Timeouts(scope, seat, patience, self._tick)
         self._resend_chain = False
         self._said: tuple[Statement, ...]
@@ -67,7 +68,7 @@ class Voting:
     def _new_round(self) -> None:
         self._round = self.agreement.round
         self._grace_is_over = False
-        self._judge.close()
+        self._validator.close()
         self._scope.cancel_timer("grace")
 
     @property
@@ -86,9 +87,9 @@ class Voting:
         if proposal := bundle.proposal:
             self._turns.saw(sender, bundle.height)
             agreement.consider(sender, proposal, proposer.body if proposal == proposer.proposal else None)
-            self._norms.saw_proposed(agreement.offers[sender].body.opened.posts[0])
+            self._duties.saw_proposed(agreement.offers[sender].body.opened.posts[0])
         for statement in bundle.statements:
-            if statement.claim.kind is Kind.REFUSE:
+            if statement.stance.kind is Kind.REFUSE:
                 self._seat.members.check_statement(statement, bundle.height)
                 self._count_refusal(statement)
             agreement.hear(statement)
@@ -117,7 +118,7 @@ class Voting:
         self._respond()
         if (decision := agreement.decision()) is None and may_propose:
             if proposer.propose(grace_is_over=self._grace_is_over):
-                if not agreement.answered and not self._judge.offer:
+                if not agreement.answered and not self._validator.offer:
                     self._start_grace()
             elif proposer.leading and not agreement.answered:
                 self._respond()
@@ -132,7 +133,7 @@ class Voting:
         record = certified.signed.record
         self._keep_contradictions()
         self._evidence.committed(certified)
-        self._judge.next_height()
+        self._validator.next_height()
         if self._stored.statements:
             self._scope.delete(t.BALLOT)
         for hashed in sorted(self._stored_bodies):
@@ -143,7 +144,7 @@ class Voting:
         if link := self._proposer.follow(opened.hash):
             self.agreement.take_up(link.body, link.votes)
             self._round = link.round
-            self._said = tuple(said for said in link.votes if said.claim.kind is not Kind.NEXT_ROUND)
+            self._said = tuple(said for said in link.votes if said.stance.kind is not Kind.NEXT_ROUND)
 
     def set_timers(self) -> None:
         if self.outstanding and self._seat.ready:
@@ -183,18 +184,18 @@ class Voting:
 
     def _answer(self) -> bool:
         """Take one step towards this round's answer. False if there is nothing to do but wait."""
-        agreement, judge = self.agreement, self._judge
+        agreement, validator = self.agreement, self._validator
         signed = agreement.kept().get(agreement.ballot.signed or b"")
-        if ruling := judge.ruling:
-            judge.close()
+        if ruling := validator.ruling:
+            validator.close()
             self._answer_as_ruled(ruling, signed)
-        elif judge.offer or not (offer := self._choose()):
+        elif validator.offer or not (offer := self._choose()):
             return False
         elif offer.action:
             self._io.note("carry_signed")
             agreement.answer(offer)
         elif agreement.members.f or offer.body.opened.signed.record.author != self._seat.me:
-            judge.open(offer, signed, first_answer=agreement.ballot.answer is None)
+            validator.open(offer, signed, first_answer=agreement.ballot.answer is None)
         else:  # it judged these posts before it proposed them, and may have let some go since
             intact = all(map(self._outbox.is_offered, offer.body.opened.posts))
             self._answer_as_ruled(Ruling(offer, well_formed=intact), signed)
@@ -218,7 +219,9 @@ class Voting:
         agreement = self.agreement
         if not ruling.well_formed:
             return agreement.discard(ruling.offer)
-        self._judge.fix(ruling, None if agreement.ballot.signed == ruling.offer.body.opened.hash else signed)
+        self._validator.fix(
+            ruling, None if agreement.ballot.signed == ruling.offer.body.opened.hash else signed
+        )
         agreement.answer(ruling.offer, ruling.refused.hash if ruling.refused else b"", ruling.reason)
         if ruling.refused:
             assert agreement.ballot.answer is not None
@@ -235,10 +238,12 @@ class Voting:
 
     def _count_refusal(self, refusal: Statement) -> None:
         self._evidence.heard(refusal)
-        claim = refusal.claim
-        if self._outbox.holds(claim.post) and (final := self._outbox.refused(refusal, self.agreement.height)):
+        stance = refusal.stance
+        if self._outbox.holds(stance.post) and (
+            final := self._outbox.refused(refusal, self.agreement.height)
+        ):
             self._evidence.keep(final)
-            self._proposer.post_failed(claim.post)
+            self._proposer.post_failed(stance.post)
 
     def _keep_contradictions(self) -> None:
         for contradiction in self.agreement.take_contradictions():
@@ -268,7 +273,7 @@ class Voting:
             seat.send(Bundle(height, proposal, said), seat.peers if proposer.leading else seat.members.names)
             # The first release drops a whole bundle that is not justified, so NEXT_ROUND goes alone too.
             unjustified = proposal.round and not proposal.justification
-            news = tuple(one for one in news if unjustified and one.claim.kind is Kind.NEXT_ROUND)
+            news = tuple(one for one in news if unjustified and one.stance.kind is Kind.NEXT_ROUND)
             self._nudge |= proposal.round < agreement.round  # it has forgotten who else reached its round
         nudge = self._nudge and may_propose
         if nudge or self._repeat:

@@ -8,14 +8,14 @@ from ...core import limits
 from ...core.io import Io
 from ...core.node import Reply, Rows
 from ...identity.addresses import format_address, parse_address
-from ..api import Held, ReadHeld, SettleHeld
+from ..api import Held, ReadHeld, ReleaseOrDrop
 from ..gatekeeper import Gatekeeper
 from ..store import tables as t
 from ..store.rows import Fields
 from .inbox import Inbox, parse_id, scan_page
 
 
-class _Settling(Struct):
+class _Order(Struct):
     request: int
     release: bool
     ids: set[str] | None
@@ -29,7 +29,7 @@ class HeldDeliveries:
         self._io, self._me, self._inbox, self._gates = io, me, inbox, gates
         self.tripped: dict[str, str] = {}
         """The conversations whose loop breaker has tripped, with the rule."""
-        self._settling: deque[_Settling] = deque()  # one at a time, or a delivery could be released twice
+        self._orders: deque[_Order] = deque()  # one at a time, or a delivery could be released twice
 
     def boot(self, rows: Rows) -> None:
         self.tripped = {address.decode(): rule for address, rule in t.TRIPPED.all(rows).items()}
@@ -50,19 +50,19 @@ class HeldDeliveries:
 
         scan_page(self._io, t.HELD.prefix, parse_id(query.after) if query.after else "", query.limit, found)
 
-    def settle(self, request: int, order: SettleHeld) -> None:
+    def release_or_drop(self, request: int, order: ReleaseOrDrop) -> None:
         ids = None if order.held_ids is None else {parse_id(id) for id in order.held_ids}
         address = (
             None
             if order.address is None
             else format_address(parse_address(order.address, self._me), self._me)
         )
-        self._settling.append(_Settling(request, order.release, ids, address))
-        if len(self._settling) == 1:
+        self._orders.append(_Order(request, order.release, ids, address))
+        if len(self._orders) == 1:
             self._scan()
 
-    def _settle_page(self, rows: Rows) -> None:
-        waiting, page = self._settling[0], list(t.HELD.all(rows).values())
+    def _go_through_page(self, rows: Rows) -> None:
+        waiting, page = self._orders[0], list(t.HELD.all(rows).values())
         for held in page:
             address = held.delivery["address"]
             if waiting.address in (None, address) and (waiting.ids is None or held.held_id in waiting.ids):
@@ -79,12 +79,12 @@ class HeldDeliveries:
             del self.tripped[address]
             self._io.delete(t.TRIPPED.key(address))
         self._io.emit(Reply(waiting.request, waiting.count))
-        self._settling.popleft()
-        if self._settling:
+        self._orders.popleft()
+        if self._orders:
             self._scan()
 
     def _scan(self, after: str = "") -> None:
-        scan_page(self._io, t.HELD.prefix, after, limits.INBOX_PAGE, self._settle_page)
+        scan_page(self._io, t.HELD.prefix, after, limits.INBOX_PAGE, self._go_through_page)
 
     def _log(self, gate: str, action: str, rule: str, fields: Fields) -> None:
         self._gates.log(gate, action, rule, fields["sender"], fields["address"], fields["post_id"])

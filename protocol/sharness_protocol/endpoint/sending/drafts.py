@@ -125,7 +125,7 @@ def admit(post: OpenPost, conversation: Conversation, gates: Gatekeeper) -> None
             open_post(post.raw)  # exactly the check that peers will make
         except Malformed as error:
             raise _invalid(f"the operation or contract cannot be posted: {error}") from None
-    ledger = conversation.norms.ledger
+    ledger = conversation.duties.ledger
     run = ledger.contracts.run
     if (post.post.control is None and run is None) or not (objection := ledger.objection(post, None)):
         return
@@ -145,7 +145,7 @@ def _answer(
     io: Io, id: str, decline: bool, content: list[Part], conversation: Conversation
 ) -> tuple[c.Control, Secret | None, int]:
     seat = conversation.seat
-    operation = conversation.norms.ledger.operations.get(id)
+    operation = conversation.duties.ledger.operations.get(id)
     if operation is None or operation.deadline_at <= io.now_ms:
         why = "it is over, or its request came from another address"
         raise Failure("operation_closed", f"no operation {id[:60]!a} is open at {seat.address}: {why}")
@@ -163,7 +163,7 @@ def _answer(
 
 
 def _decision(asked: DecideContract, conversation: Conversation) -> c.Decide:
-    contracts = conversation.norms.ledger.contracts
+    contracts = conversation.duties.ledger.contracts
     if asked.decision == "end":
         known = [contracts.run.id] if contracts.run else []
     else:

@@ -15,9 +15,9 @@ import msgspec
 
 from ...core import limits
 from .checking import Check, TooManySteps
-from .patterns import Patterns
-from .reading import Reading
-from .work import FIRST, STANDARD, Rules, Schema, TooCostly, Unusable, Work
+from .compiling import Reading
+from .pattern_matching import Patterns
+from .rules import FIRST, STANDARD, Rules, Schema, TooCostly, Unusable, Work
 
 __all__ = [
     "FIRST",

@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from ...core import limits
 from ..equality import spelling, spellings
-from .work import FIRST, Rules, TooCostly, Work
+from .rules import FIRST, Rules, TooCostly, Work
 
 _DEEPEST = {1: 64, 2: 160}  # keywords within keywords, by the rules
 _SHOWN = 120

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .work import FIRST, Rules, TooCostly, Unusable, Work
+from .rules import FIRST, Rules, TooCostly, Unusable, Work
 
 DEEPEST = 128
 

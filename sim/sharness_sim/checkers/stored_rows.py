@@ -65,7 +65,7 @@ def held(key: bytes, value: bytes | None) -> dict[str, Any] | None:
 def round_entered(rows: Rows, conversation: bytes) -> int:
     row = rows.get(tables.BALLOT.key(b"", conversation))
     entered = tables.BALLOT.decode(row).next_round if row else None
-    return entered.claim.round if entered else 0
+    return entered.stance.round if entered else 0
 
 
 def has_evidence(rows: Rows, conversation: bytes, name: str) -> bool:

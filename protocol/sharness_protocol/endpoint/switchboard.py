@@ -172,8 +172,8 @@ class Endpoint:
                 self._io.emit(n.Reply(request, self._status()))
             case api.ReadHeld():
                 self._held.read(request, body)
-            case api.SettleHeld():
-                self._held.settle(request, body)
+            case api.ReleaseOrDrop():
+                self._held.release_or_drop(request, body)
             case api.ReadOutbox():
                 self._unsent.read(request, body)
             case api.CancelPost(post_id):
@@ -190,7 +190,7 @@ class Endpoint:
     def _describe_contracts(self, request: int, id: bytes) -> None:
         conversation = self._loader.get(id)
         nothing: dict[str, object] = {"in_force": None, "proposed": []}
-        self._io.emit(n.Reply(request, conversation.norms.describe() if conversation else nothing))
+        self._io.emit(n.Reply(request, conversation.duties.describe() if conversation else nothing))
 
     def _status(self) -> api.Status:
         router, registry = self._router, self._registry

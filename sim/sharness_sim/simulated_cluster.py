@@ -8,9 +8,9 @@ from sharness_protocol.communication.router import Router
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import digest, encode
 from sharness_protocol.core.node import Node, Write
-from sharness_protocol.endpoint.endpoint import Endpoint
 from sharness_protocol.endpoint.settings import REGISTRY, ROUTER, Settings
 from sharness_protocol.endpoint.store.tables import SELF
+from sharness_protocol.endpoint.switchboard import Endpoint
 from sharness_protocol.identity.cards import Card, issue_card
 from sharness_protocol.identity.keys import Keys
 from sharness_protocol.identity.registry import Registry, card_key

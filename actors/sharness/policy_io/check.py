@@ -73,7 +73,7 @@ class OwnerCheck:
 
     async def _life(self, *, task_status: trio.TaskStatus[None]) -> None:
         process = await trio.lowlevel.open_process(
-            [sys.executable, "-P", "-u", "-m", "sharness.firewall.worker"],
+            [sys.executable, "-P", "-u", "-m", "sharness.policy_io.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # or a Ctrl-C meant for the endpoint would look like a failed check

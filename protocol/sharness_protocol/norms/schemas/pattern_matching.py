@@ -11,7 +11,7 @@ from typing import Any
 
 from . import pattern_syntax as syntax
 from .pattern_syntax import Character, Choice, Condition, Repeat, Syntax, Tree
-from .work import FIRST, Rules, TooCostly, Unusable, Work
+from .rules import FIRST, Rules, TooCostly, Unusable, Work
 
 _NAMED_CLASS = re.compile(r"\\[pP]")
 _RE2_INSTRUCTIONS = 50_000  # safely fewer than fit in the 1 MiB that the first release gives a pattern

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .work import Schema, Unusable
+from .rules import Schema, Unusable
 
 LATEST = 2020
 TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")

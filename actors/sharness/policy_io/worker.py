@@ -1,4 +1,4 @@
-"""The process that runs an owner's check: `python -m sharness.firewall.worker`.
+"""The process that runs an owner's check: `python -m sharness.policy_io.worker`.
 
 It reads lines of JSON: a `Program`, then any number of `Question`. It writes one `Answer` to each,
 and ends when its input does, which is how it learns that its endpoint was killed.

@@ -10,11 +10,11 @@ import msgspec
 from ...communication.content import json_size
 from ...core import limits
 from ...core.failures import Failure
-from . import drafts
+from . import dialects
 from .checking import KEYWORDS, Keyword, Node, identity
-from .drafts import LATEST
-from .patterns import Patterns
-from .work import FIRST, Rules, Schema, Unusable, Work
+from .dialects import LATEST
+from .pattern_matching import Patterns
+from .rules import FIRST, Rules, Schema, Unusable, Work
 
 _UNSUPPORTED = ("unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef")
 _OUTSIDE = "nothing is fetched from outside"
@@ -33,7 +33,7 @@ class Reading:
         self.applied: list[tuple[str, str, Any]] = []
         """The pointer, name and setting of each keyword that bears on a verdict."""
         self._check_size()
-        self._draft = LATEST if rules == FIRST else drafts.declared(schema)
+        self._draft = LATEST if rules == FIRST else dialects.declared(schema)
         self._id = "id" if self._draft == 4 else "$id"
         self.root = self._node(schema, "")
         for keyword, reference in self._references:  # which grows, if one leads to a place not yet read
@@ -70,7 +70,7 @@ class Reading:
                 if type(setting) is not str:
                     raise Unusable("a pattern is a string")
                 self._patterns[setting]
-            elif name in drafts.NAMED_SCHEMAS and type(setting) is dict:
+            elif name in dialects.NAMED_SCHEMAS and type(setting) is dict:
                 self._refuse_as_first(list(setting.values()))
             elif name not in ("const", "enum", "default", "examples"):
                 self._refuse_as_first(setting)
@@ -89,7 +89,7 @@ class Reading:
             if name in settings and (name != self._id or settings[name][:1] == "#"):
                 self._anchors[settings[name].removeprefix("#")] = node
         for name, setting in settings.items():
-            if name in KEYWORDS and drafts.has(self._draft, name):
+            if name in KEYWORDS and dialects.has(self._draft, name):
                 node.keywords.append(self._keyword(name, settings, inner))
                 self.applied.append((pointer, name, setting))
             elif name in ("minContains", "maxContains"):
@@ -103,9 +103,11 @@ class Reading:
             self._work.spend(8 + len(pointer) // 64)
             # The latest draft ignores these two, but still says what they may hold.
             kept = self._rules == FIRST and name in ("dependencies", "$recursiveRef")
-            if (alone and name not in ("$ref", "definitions")) or not (kept or drafts.has(self._draft, name)):
+            if (alone and name not in ("$ref", "definitions")) or not (
+                kept or dialects.has(self._draft, name)
+            ):
                 continue
-            if what := drafts.expected(self._draft, name, setting):
+            if what := dialects.expected(self._draft, name, setting):
                 raise Unusable(f"${pointer.replace('/', '.')[:200]}.{name}: {setting!r:.100} is not {what}")
             if name in _UNSUPPORTED and not kept:
                 raise Unusable(f"{name} is not supported")
@@ -113,20 +115,20 @@ class Reading:
                 continue
             if pointer and name == self._id and setting[:1] != "#":
                 raise Unusable(f"{name} is not supported inside a schema")
-            if pointer and name == "$schema" and drafts.declared(schema) != self._draft:
+            if pointer and name == "$schema" and dialects.declared(schema) != self._draft:
                 raise Unusable("a $schema of another draft is not supported inside a schema")
             yield name, setting
 
     def _inner(self, name: str, setting: Any, pointer: str) -> Any:
         """`setting` with a Node for each schema in it."""
-        if name in drafts.NAMED_SCHEMAS or name == "dependencies":
+        if name in dialects.NAMED_SCHEMAS or name == "dependencies":
             return {
                 key: item if type(item) is list else self._node(item, f"{pointer}/{_escaped(key)}")
                 for key, item in setting.items()
             }
-        if name in drafts.LISTED_SCHEMAS or (name == "items" and type(setting) is list):
+        if name in dialects.LISTED_SCHEMAS or (name == "items" and type(setting) is list):
             return [self._node(item, f"{pointer}/{index}") for index, item in enumerate(setting)]
-        return self._node(setting, pointer) if name in drafts.ONE_SCHEMA else setting
+        return self._node(setting, pointer) if name in dialects.ONE_SCHEMA else setting
 
     def _keyword(self, name: str, settings: Schema, inner: dict[str, Any]) -> Keyword:
         """A keyword as the latest draft would put it, with what it needs from those beside it."""

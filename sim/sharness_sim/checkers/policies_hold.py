@@ -14,11 +14,11 @@ from msgspec import Struct
 
 from sharness_protocol.core import node as n
 from sharness_protocol.core.failures import Failure
-from sharness_protocol.endpoint.api import SendPost, SettleHeld
+from sharness_protocol.endpoint.api import ReleaseOrDrop, SendPost
 
 from ..engine.conditions import Watcher
 from ..engine.model import SystemModel
-from . import rows
+from . import stored_rows
 from .histories import Histories
 from .traffic import Said, Traffic
 from .verifying import Record, Verifier
@@ -84,7 +84,7 @@ class Firewall(Watcher):
         self._unfinished: Counter[str] = Counter()
         self._screens: dict[tuple[str, int], tuple[str, _Words]] = {}
         self._allowed: set[tuple[str, str, _Words]] = set()
-        self._requests: dict[tuple[str, int], tuple[int, SendPost | SettleHeld]] = {}
+        self._requests: dict[tuple[str, int], tuple[int, SendPost | ReleaseOrDrop]] = {}
         self._first_sent: dict[_Words, int] = {}
         traffic.on_statement.append(self._said)
         traffic.on_proposal.append(self._proposed)
@@ -99,7 +99,7 @@ class Firewall(Watcher):
             return
         if type(event) is n.StorageCompleted:
             self._unfinished[node] -= 1
-        elif type(event) is n.Request and isinstance(event.body, SendPost | SettleHeld):
+        elif type(event) is n.Request and isinstance(event.body, SendPost | ReleaseOrDrop):
             self._requests[node, event.id] = self._traffic.step, event.body
             if isinstance(event.body, SendPost):
                 self._first_sent.setdefault(_words(node, event.body.content), self._traffic.step)
@@ -126,26 +126,26 @@ class Firewall(Watcher):
         if node not in self._honest:
             return
         held = self._held[node]
-        settled = {identity(held.pop(key)) for key in held.keys() & changes.keys() if changes[key] is None}
+        unheld = {identity(held.pop(key)) for key in held.keys() & changes.keys() if changes[key] is None}
         for key, value in changes.items():
-            if fields := rows.held(key, value):
+            if fields := stored_rows.held(key, value):
                 self._check_held(node, fields)
                 held[key] = fields
                 self.ever_held[node].add(identity(fields))
-            elif fields := rows.delivery(key, value):
-                if identity(fields) in settled:
-                    settled.remove(identity(fields))
-                    self._check_settled(node, fields["post_id"], release=True)
+            elif fields := stored_rows.delivery(key, value):
+                if identity(fields) in unheld:
+                    unheld.remove(identity(fields))
+                    self._check_ordered(node, fields["post_id"], release=True)
                 else:
                     self._check_delivered(node, fields)
-        for dropped in sorted(settled):
-            self._check_settled(node, dropped[-1], release=False)
+        for dropped in sorted(unheld):
+            self._check_ordered(node, dropped[-1], release=False)
             self.dropped[node].add(dropped)
 
-    def _check_settled(self, node: str, post_id: str, *, release: bool) -> None:
+    def _check_ordered(self, node: str, post_id: str, *, release: bool) -> None:
         orders = (body for (name, _), (_, body) in self._requests.items() if name == node)
         done = "released" if release else "dropped"
-        if not any(isinstance(order, SettleHeld) and order.release == release for order in orders):
+        if not any(isinstance(order, ReleaseOrDrop) and order.release == release for order in orders):
             self.fail(f"{node} {done} {post_id}, which its owner did not ask for")
         self._model.count(f"held_post_{done}")
 
@@ -166,16 +166,16 @@ class Firewall(Watcher):
             self.fail(f"{node} held {fields['post_id']}, and has no policy")
 
     def _said(self, said: Said) -> None:
-        node, claim = said.signer, said.claim
-        if node not in self._honest or not (claim.kind == "ACTION" or claim.reason.startswith("policy")):
+        node, stance = said.signer, said.stance
+        if node not in self._honest or not (stance.kind == "ACTION" or stance.reason.startswith("policy")):
             return
-        for post in self._traffic.records[claim.record].posts:
+        for post in self._traffic.records[stance.record].posts:
             words, since = _words(post.author, post.content), self._since(post.id)
             exempt = post.author == node
-            if claim.kind == "ACTION":
+            if stance.kind == "ACTION":
                 if not exempt and not self._may_pass(node, "sign", words, since):
                     self.fail(f"{node} signed {post.id} against its policy")
-            elif post.hash == claim.post or claim.reason == "policy_all":
+            elif post.hash == stance.post or stance.reason == "policy_all":
                 justified = not exempt and self._may_stop(node, "sign", words, since)
                 if not justified:
                     self.fail(f"{node} refused {post.id}, which its policy allows")
@@ -187,7 +187,7 @@ class Firewall(Watcher):
             if since is not None and not self._may_pass(post.author, "disclose", words, since):
                 self.fail(f"{post.id} left {post.author} against its policy")
 
-    def _answered(self, node: str, since: int, body: SendPost | SettleHeld, result: object) -> None:
+    def _answered(self, node: str, since: int, body: SendPost | ReleaseOrDrop, result: object) -> None:
         if isinstance(body, SendPost) and isinstance(result, Failure) and result.reason == "blocked":
             words = _words(node, body.content)
             if "contract" not in result.details and not self._may_stop(node, "disclose", words, since):
