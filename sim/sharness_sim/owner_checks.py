@@ -8,7 +8,7 @@ from typing import Any
 
 from sharness.errors import ClusterError
 from sharness.policy_io.check import check_path
-from sharness.policy_io.worker import CheckedPost, Program, Question, _judge, _load, _why_not_loaded
+from sharness.policy_io.worker import CheckedPost, Program, Question, judge, load, why_not_loaded
 from sharness_protocol.core.node import Screen, Verdict
 from sharness_protocol.firewall.policy import Check
 
@@ -16,7 +16,7 @@ from .engine.conditions import Watcher
 from .engine.model import SystemModel
 from .engine.resources import Life
 from .engine.tasks import Tasks
-from .handlers import warn_of
+from .handlers import survived
 from .logs import divert_logs
 
 _Function = Callable[[Any], object]
@@ -56,13 +56,13 @@ class CheckProcess(Watcher):
                 return await result if inspect.isawaitable(result) else result
             except Exception as error:
                 raised.append(error)
-                warn_of(model, "check_error", who, error)
+                survived(model, "check_error", who, error)
                 raise
 
         async def answer() -> None:
             model.count("check_asked")
             life = host.lives
-            said = await _judge(call, Question(screen.id, post, check.deadline_seconds))
+            said = await judge(call, Question(screen.id, post, check.deadline_seconds))
             if said.allow is None and not raised:
                 model.warn(f"{who} gave no verdict", said.reason)
 
@@ -84,9 +84,9 @@ class CheckProcess(Watcher):
                     "Give the policy as a Path, or give the Cluster the function in `checks`"
                 ) from None
             try:
-                self._loaded[path, name] = getattr(_load(program), name)
+                self._loaded[path, name] = getattr(load(program), name)
             except (Exception, SystemExit) as error:
-                raise ClusterError(_why_not_loaded(program, error)) from error
+                raise ClusterError(why_not_loaded(program, error)) from error
             finally:
                 sys.path[:] = dict.fromkeys(sys.path)  # loading adds the check's folder, in every run
         return self._loaded[path, name]

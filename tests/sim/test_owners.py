@@ -172,3 +172,13 @@ def test_a_check_runs_in_a_cluster_without_agents():
 def test_a_policy_that_cannot_work_is_an_error(options, cause):
     finding = play(saying("hello"), **options)[0].finding
     assert finding.signature.outcome == "model_error" and cause in finding.detail
+
+
+def test_a_failed_assert_in_a_check_is_a_safety_violation():
+    def check(post):
+        assert post.text != "one", "it should never be asked"
+
+    result, _ = play(
+        saying("one"), policies={"ben": CHECKED.format("none.py", "deny")}, checks={"ben": check}
+    )
+    assert result.outcome == "safety_violation" and "never be asked" in result.finding.detail

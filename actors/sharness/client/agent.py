@@ -19,6 +19,9 @@ from .shared_reader import SharedReader, reader_of
 Handler = Callable[[Delivery], Awaitable[object]]
 OnError = Callable[[Delivery, Exception], object]
 
+ERROR_LISTENERS: list[Callable[[Exception], object]] = []
+"""Each is told of every exception that any `serve` retries, whatever its `on_error` does."""
+
 
 async def reply(
     endpoint: HarnessEndpoint, delivery: Delivery, content: Content, slot: int = 0, **params: Any
@@ -121,6 +124,8 @@ class _Backlog:
                 await action(delivery)
                 return
             except Exception as error:
+                for listener in ERROR_LISTENERS:
+                    listener(error)
                 self._on_error(delivery, error)
             await anyio.sleep(delay)
             delay = min(2 * delay, limits.HANDLER_RETRY_DELAY_MAX)

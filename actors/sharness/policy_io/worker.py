@@ -71,7 +71,7 @@ class Answer(Struct, frozen=True):
 LATE = "no verdict before the deadline"
 
 
-def _load(program: Program) -> ModuleType:
+def load(program: Program) -> ModuleType:
     module = sys.modules["owners_check"] = ModuleType("owners_check")
     module.__file__ = program.path
     sys.path.append(str(Path(program.path).parent))
@@ -85,7 +85,7 @@ def _load(program: Program) -> ModuleType:
     return module
 
 
-def _why_not_loaded(program: Program, error: BaseException) -> str:
+def why_not_loaded(program: Program, error: BaseException) -> str:
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == program.path]
     cause = str(error)
     if isinstance(error, SyntaxError) and error.filename == program.path:
@@ -94,7 +94,7 @@ def _why_not_loaded(program: Program, error: BaseException) -> str:
     return f"{program.path}{where}: {cause[:300]}"
 
 
-async def _judge(function: Callable[[CheckedPost], object], question: Question) -> Answer:
+async def judge(function: Callable[[CheckedPost], object], question: Question) -> Answer:
     try:
         if inspect.iscoroutinefunction(function):
             result: object = function(question.post)
@@ -138,12 +138,12 @@ def _main() -> None:
 
     program = msgspec.json.decode(lines.get(), type=Program)
     try:
-        module = _load(program)
+        module = load(program)
     except (Exception, SystemExit) as error:
-        return say(Answer(0, False, _why_not_loaded(program, error)))
+        return say(Answer(0, False, why_not_loaded(program, error)))
 
     async def answer(question: Question) -> None:
-        say(await _judge(getattr(module, program.function), question))
+        say(await judge(getattr(module, program.function), question))
 
     async def serve() -> None:
         say(Answer(0, True))
