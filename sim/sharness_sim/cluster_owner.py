@@ -26,15 +26,28 @@ class Owner:
     names, with the same results. They raise `SendError`.
     """
 
+    # So that assigning to a misspelt name, or to `policy`, raises.
+    __slots__ = ("_check", "_host", "_model", "_named", "_policy", "_process", "name")
+
     def __init__(self, model: SystemModel, name: str) -> None:
         self.name = name
-        self.check: CheckFunction | None = None
-        """If set, it runs in place of the file that the policy's `[check]` names."""
+        self._check: CheckFunction | None = None
         self._model, self._host = model, model.host(name)
         self._policy: Policy | None = None
         self._named: tuple[Path, Check] | None = None  # the last: the Node may still be asking it
         self._process: CheckProcess | None = None
         self._host.on_screen = self._screen
+
+    @property
+    def check(self) -> CheckFunction | None:
+        """If set, it runs in place of the file that the policy's `[check]` names."""
+        return self._check
+
+    @check.setter
+    def check(self, function: CheckFunction | None) -> None:
+        self._check = function
+        if function:
+            self._model.awaited["checks"].setdefault(self.name, False)
 
     async def set_policy(self, policy: PolicySource) -> None:
         """Returns once it is in force. It outlives a Crash."""
@@ -109,6 +122,7 @@ class Owner:
 
         if self._named is None:
             raise RuntimeError(f"{self.name} has a [check] that its owner never set: use cluster.policies")
+        self._model.awaited["checks"][self.name] = True
         self._process = self._process or CheckProcess(self._model, self.name)
         self._process.ask(screen, *self._named, self.check)
 

@@ -136,6 +136,7 @@ def test_weights_make_an_option_or_a_fault_likelier():
         (sim.Disconnect("alice", "alice"), "no Link joins"),
         (sim.Pause("nobody", 1), "no Node or agent called nobody"),
         (sim.Crash("alice", -1), "from 0 up"),
+        (sim.NetworkPartition(("alice",), -1), "from 0 up"),
     ],
 )
 def test_a_fault_that_could_do_nothing_is_refused(fault, cause, planned):
@@ -166,6 +167,7 @@ def test_a_run_says_what_it_never_reached():
         "planned faults": {"restart a": False},
         "milestones": {"upp": False},
         "sometimes": {"up": True, "later": True, "down": False},
+        "conditions": {"x": False},
     }
 
 

@@ -139,7 +139,7 @@ def idle_declarations(model):
         sim.FaultPolicy("too late", [sim.Crash("a")], after=5),
         sim.FaultPolicy("in time", [sim.Stall(0)], every=1),
         sim.FaultPlan([(0, sim.Restart("b"))]),
-        sim.BoundedEventually("served", lambda _: False, within_time=1, after="faultstall"),
+        sim.BoundedEventually("served", lambda _: False, within_time=1, after="fault_crash"),
     )
 
 
@@ -148,7 +148,7 @@ def test_every_report_lists_what_was_never_reached(command):
     assert report["never_reached"] == {
         "policies": ["too late"],
         "planned faults": ["restart b"],
-        "milestones": ["faultstall"],
+        "milestones": ["fault_crash"],
     }
     scenario, traced = sim.Scenario("toy", idle_declarations), run(idle_declarations)[0]
     with pytest.warns(sim.SimulationWarning) as warned:
@@ -162,7 +162,7 @@ def test_every_report_lists_what_was_never_reached(command):
         as_html(scenario, traced).replace("&#39;", "'"),
     ):
         assert "'too late' never fired" in text and "'restart b' never struck" in text
-        assert "the milestone 'faultstall' was never reached" in text
+        assert "the milestone 'fault_crash' was never reached" in text
 
 
 def test_an_unmet_sometimes_fails_a_campaign_but_no_single_run(command):

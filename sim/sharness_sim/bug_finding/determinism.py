@@ -31,7 +31,7 @@ def confirmed(scenario: Scenario, run: DeterministicSimulation) -> Deterministic
     one = repeat(scenario, run.inputs, run.decisions, expected)
     with _other_addresses():
         other = repeat(scenario, run.inputs, run.decisions, expected)
-    detail = _between_traces(one, other) or _between_ledgers(run, one)
+    detail = _between_traces(one, other) or _between_ledgers(run, one) or _between_counters(one, other)
     for again in (one, other):
         if again.finding and again.outcome is RunOutcome.DIVERGED:
             detail = detail or again.finding.detail + origin(again, len(again.decisions))
@@ -84,6 +84,16 @@ def _between_traces(one: DeterministicSimulation, other: DeterministicSimulation
         if first != second:
             where, *values = _difference("", msgspec.to_builtins(first), msgspec.to_builtins(second))
             return _told(one, first, where, *values)
+        inside, inside_other = one.trace.insides.get(first.index), other.trace.insides.get(first.index)
+        if inside != inside_other:
+            return _told(one, first, *_difference("", inside, inside_other))
+    return ""
+
+
+def _between_counters(one: DeterministicSimulation, other: DeterministicSimulation) -> str:
+    for name in one.counters | other.counters:
+        if (first := one.counters.get(name, 0)) != (second := other.counters.get(name, 0)):
+            return f"{name!r} is counted {first} times in one run, and {second} in the next"
     return ""
 
 

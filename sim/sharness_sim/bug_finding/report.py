@@ -59,14 +59,14 @@ class RunReport(Struct, kw_only=True):
     runs_by_fact: dict[str, dict[str, int]]
     failures: list[Failure]
     never_reached: dict[str, list[str]] = field(default_factory=dict)
-    """The `policies`, `planned faults`, `milestones` and `sometimes` conditions that no run reached."""
+    """By kind, such as `policies` or `milestones`: what no run reached."""
     warnings: list[RunWarning] = field(default_factory=list)
     shrinking: Shrinkage | None = None
     ledger: list[LedgerEntry]
 
     @classmethod
     def of(cls, scenario: Scenario, run: DeterministicSimulation, tally: Tally | None = None) -> "RunReport":
-        """With the `tally` of a campaign, a verified run is not enough: each Sometimes must be met too."""
+        """With the `tally` of a campaign, a verified run is not enough: no condition may be untested."""
         assert run.trace is not None
         findings = [run.finding] if run.finding else tally.untested() if tally else []
         tally = tally or Tally.of(run)

@@ -1,6 +1,7 @@
 """The simulator from a test: these raise AssertionError, and need no plugin."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,7 @@ from msgspec import Struct, field
 from sharness.terminal import printable
 from sharness_protocol.core import limits
 
-from ..engine.outcomes import RunOutcome
+from ..engine.outcomes import FailureSignature, RunOutcome
 from ..engine.run import DeterministicSimulation, simulate
 from ..engine.scenario import Scenario
 from .artifact import ReplayArtifact
@@ -94,7 +95,8 @@ def check_regression(
     and at up to `nearby` steps and waits around there. Then it tries `nearby` schedules that stray. Every
     run must be verified. It fails too if the recording no longer tests this Scenario: if it could follow
     less than the share `at_least`, or could not make a fault happen. Without `require_faults`, the
-    latter is a warning. Names and versions need not match.
+    latter is a warning. It fails if no condition could see the recorded kind of failure any more. The
+    Scenario's name and version need not match.
     """
     __tracebackhide__ = True
     recording = artifact if isinstance(artifact, ReplayArtifact) else ReplayArtifact.load(artifact)
@@ -128,9 +130,26 @@ def check_regression(
         raise AssertionError(
             f"The artifact no longer fits {scenario.name} ({check}). Record it again.{notes}"
         )
+    renamed = _require_guard(scenario, recording.failure_signature, tally)
     print(f"{scenario.name}: {check}{notes}")
-    _warn(scenario, [*sweep.missed, *caveats({}, warned)])  # one recording is not meant to reach everything
+    # One recording is not meant to reach everything.
+    _warn(scenario, [*sweep.missed, *renamed, *caveats({}, warned)])
     return check
+
+
+def _require_guard(scenario: Scenario, failure: FailureSignature | None, tally: Tally) -> list[str]:
+    """Raises if the condition that failed is gone. If it may only have been renamed, that is a warning."""
+    __tracebackhide__ = True
+    watched = (RunOutcome.SAFETY_VIOLATION, RunOutcome.LIVENESS_VIOLATION, RunOutcome.QUIESCENT)
+    if failure is None or failure.outcome not in watched or failure in tally.guarded:
+        return []
+    if re.fullmatch(r"\w+ in \S+\.\S+", failure.name):  # an assert, which is never declared
+        return []
+    line = f"no run checked {failure.name!r}, the condition that failed"
+    never_began = ("conditions", failure.name) in tally.declared
+    if never_began or all(other.outcome != failure.outcome for other in tally.guarded):
+        raise AssertionError(printable(f"The artifact no longer tests {scenario.name}: {line}."))
+    return [f"{line}: was it renamed?"]
 
 
 def _warn(scenario: Scenario, lines: Iterable[str]) -> None:

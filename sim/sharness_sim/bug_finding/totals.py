@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, field
 
+from ..engine.mistakes import resembled
 from ..engine.outcomes import FailureSignature, Finding, RunOutcome
 from ..engine.run import DeterministicSimulation
 
@@ -13,7 +14,18 @@ _NEVER = {
     "planned faults": "the planned fault {!r} never struck",
     "milestones": "the milestone {!r} was never reached, so what waits for it did nothing",
     "sometimes": "the Sometimes condition {!r} was never true",
+    "conditions": "the condition {!r} never began",
+    "alternatives": "the fault {!r} never struck, though its Fault Policy often fired",
+    "counters": "a condition reads the counter {!r}, which was never counted: a similar name was",
+    "requests": "{!r} was never made: every run ended before its time",
+    "checks": "the check of {!r} was never asked: does the policy have a [check]?",
 }
+_UNTESTED = {
+    "sometimes": "it was true in none of {:,} runs: try more, or other faults",
+    "conditions": "it waits for a milestone that none of {:,} runs reached: check the spelling, or try more",
+}
+_NO_ACCIDENT = 10
+"""An alternative that is due this many picks gets none by chance once in 22,000 campaigns."""
 
 
 class Failure(Struct):
@@ -47,6 +59,9 @@ class Tally(Struct):
     warnings: dict[str, RunWarning] = field(default_factory=dict)
     declared: dict[tuple[str, str], bool] = field(default_factory=dict)
     """By kind and name, all that might never have happened: whether it did in any run."""
+    expected_strikes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    struck: set[str] = field(default_factory=set)
+    guarded: set[FailureSignature] = field(default_factory=set)
 
     @classmethod
     def of(cls, run: DeterministicSimulation) -> "Tally":
@@ -65,6 +80,10 @@ class Tally(Struct):
         for kind, names in run.reached.items():
             for name, happened in names.items():
                 self.declared[kind, name] = happened or self.declared.get((kind, name), False)
+        for key, share in run.expected_strikes.items():
+            self.expected_strikes[key] += share
+        self.struck.update(entry.text for entry in run.ledger if entry.fault)
+        self.guarded.update(run.guarded)
         for one in run.warnings:
             kept = self.warnings.setdefault(one.name, RunWarning(one.name, one.detail, one.traceback, seed))
             kept.runs += 1
@@ -76,14 +95,20 @@ class Tally(Struct):
     def never_reached(self) -> dict[str, list[str]]:
         missed: dict[str, list[str]] = {}
         for (kind, name), happened in self.declared.items():
-            if not happened:
+            # A condition may well say that a counter stays at 0.
+            if not happened and (kind != "counters" or resembled(name, tuple(self.counters))):
                 missed.setdefault(kind, []).append(name)
+        for key, expected in self.expected_strikes.items():
+            if expected >= _NO_ACCIDENT and key not in self.struck:
+                missed.setdefault("alternatives", []).append(key)
         return missed
 
     def untested(self) -> list[Finding]:
-        detail = f"it was true in none of {self.runs:,} runs: try more, or other faults"
-        unmet = self.never_reached().get("sometimes", ())
-        return [Finding(FailureSignature(RunOutcome.UNTESTED, name), detail) for name in unmet]
+        return [
+            Finding(FailureSignature(RunOutcome.UNTESTED, name), detail.format(self.runs))
+            for kind, detail in _UNTESTED.items()
+            for name in self.never_reached().get(kind, ())
+        ]
 
 
 def caveats(never_reached: Mapping[str, Sequence[str]], warnings: Sequence[RunWarning]) -> Iterator[str]:

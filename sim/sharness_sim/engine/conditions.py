@@ -54,6 +54,8 @@ class BoundedEventually(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.within_time is None and self.within_actions is None:
             raise ValueError(f"{self.name} needs a horizon: within_time or within_actions")
+        if not all(horizon is None or horizon >= 0 for horizon in (self.within_time, self.within_actions)):
+            raise ValueError(f"{self.name} needs a horizon from 0 up")
 
 
 class Quiescence(Struct, frozen=True):

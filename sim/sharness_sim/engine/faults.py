@@ -165,6 +165,10 @@ class NetworkPartition(_SideFault, frozen=True):
             "" if self.heal_after is None else f" for {self.heal_after:g}s"
         )
 
+    def check(self, model: SystemModel) -> None:
+        _SideFault.check(self, model)
+        _check_seconds(self, self.heal_after)
+
     def possible(self, model: SystemModel) -> bool:
         return frozenset(self.side) not in model.partitions
 
@@ -279,6 +283,10 @@ class Delay(_EnvelopeFault, frozen=True):
 
     def __str__(self) -> str:
         return f"{_EnvelopeFault.__str__(self)} by {self.seconds:g}s"
+
+    def check(self, model: SystemModel) -> None:
+        _EnvelopeFault.check(self, model)
+        _check_seconds(self, self.seconds)
 
     def _strike(self, model: SystemModel, envelope: Envelope) -> None:
         model.agenda.remove(envelope)

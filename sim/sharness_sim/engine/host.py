@@ -11,6 +11,7 @@ from sharness_protocol.core import node as n
 from . import origins
 from .agenda import Call, EnabledAction
 from .network import Link, Pipe, Route
+from .trace import contents
 from .world import EPOCH as EPOCH
 from .world import World
 
@@ -123,8 +124,10 @@ class Host:
         if model.trace is not None:
             model.trace.came_from(origins.of_node(node))
         effects = node.handle(event, EPOCH + model.agenda.now + self.clock_error)
-        for watcher in model.watchers:
-            watcher.stepped(self.name, event, effects)
+        if model.watchers:
+            effects = list(effects)
+            for watcher in model.watchers:
+                watcher.stepped(self.name, event, effects.copy())
         for effect in effects:
             if type(effect) is n.Send:
                 (self.routes.get(effect.link) or self._route(effect.link)).send(effect.message)
@@ -151,12 +154,18 @@ class Host:
             case n.CancelTimer(id):
                 self._cancel(id)
             case n.Reply(request, result):
+                if request not in self._callers:
+                    raise LookupError(f"{self.name} replied to {request!r}, and has no such Request open")
                 self._callers.pop(request)(result)
             case n.Deliver(item):
                 self.delivered.append(item)
+                if model.trace is not None:
+                    model.trace.deliveries.append((self.name, item, contents(item)))
                 if self.on_deliver:
                     self.on_deliver(item)
             case n.Close(link):
+                if link not in self.links:
+                    raise LookupError(f"no Link joins {self.name} and {link}, so it cannot close one")
                 self.links[link].close(by=self)
             case n.Choose(name, options, weights):
                 model.choose(

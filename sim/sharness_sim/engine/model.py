@@ -15,6 +15,7 @@ from sharness_protocol.core.node import Node
 from .agenda import EnabledAction, VirtualTime
 from .conditions import Condition, Snapshot, Watcher
 from .host import Host
+from .mistakes import misspelt_methods, require_plain
 from .network import Link
 from .outcomes import RunEnded, RunOutcome
 from .trace import Trace
@@ -44,6 +45,11 @@ class Fault(Struct, frozen=True):
         return ""
 
 
+def counter_of(fault: Fault) -> str:
+    """The milestone that is counted when it strikes."""
+    return f"fault_{str(fault).split()[0]}"
+
+
 class FaultPlan(Struct, frozen=True):
     """Specific faults, each enabled at a Virtual Time or when a milestone is first counted."""
 
@@ -70,6 +76,8 @@ class FaultPolicy(Struct, frozen=True):
     def __post_init__(self) -> None:
         if isinstance(self.alternatives, Fault) or not all(isinstance(f, Fault) for f in self.alternatives):
             raise TypeError(f"the Fault Policy {self.name} takes a list of Faults, as in [Crash('a')]")
+        if isinstance(self.after, str) or not isinstance(self.on, str | None):
+            raise TypeError(f"the Fault Policy {self.name} takes a time as after, and one milestone as on")
         if self.every <= 0 or self.until < self.after:
             raise ValueError(f"the Fault Policy {self.name} needs every > 0, and after <= until")
         check_weights(self.weights, self.alternatives, f"the Fault Policy {self.name}")
@@ -107,7 +115,7 @@ class FaultAction(EnabledAction):
             self._model.picks[self.policy.name] += 1
         if self.possible():
             self._model.record(self.lane, self.key, fault=True)
-            self._model.count(f"fault_{self.key.split()[0]}")
+            self._model.count(counter_of(self.fault))
             self.fault.apply(self._model)
 
 
@@ -167,6 +175,8 @@ class SystemModel(World):
             match declared:
                 case Watcher():
                     self.watchers.append(declared)
+                    for slip in misspelt_methods(type(declared)):
+                        self.warn(*slip)
                 case FaultPolicy(alternatives=faults, weights=weights):
                     weighted = zip(faults, weights or [1] * len(faults), strict=True)
                     actions = [FaultAction(self, fault, declared, weight) for fault, weight in weighted]
@@ -196,13 +206,16 @@ class SystemModel(World):
         on_reply: Callable[[Any], object] = lambda _: None,
     ) -> None:
         """Give a Node a Request, as an operation of the workload."""
+        require_plain(on_reply, "on_reply")
         self.counters["requests"] += 1
-        if self.includes(f"request {self.counters['requests']} to {node}"):
+        if self.includes(name := f"request {self.counters['requests']} to {node}"):
             ask = partial(self.host(node).request, body, on_reply)
             if at <= self.time:
                 ask()
             else:
-                self.schedule(f"ask {node}", node, at - self.time, ask)
+                made = self.awaited["requests"]
+                made[name] = False
+                self.schedule(f"ask {node}", node, at - self.time, lambda: (ask(), made.update({name: True})))
 
     # Acting
 

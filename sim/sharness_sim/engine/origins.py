@@ -14,6 +14,12 @@ def _is_users(code: CodeType, module: str) -> bool:
     return module.partition(".")[0] not in _LIBRARIES and not code.co_filename.startswith((*_INSTALLED, "<"))
 
 
+def is_users_class(kind: type) -> bool:
+    package = kind.__module__.partition(".")[0]
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    return package not in (*_LIBRARIES, *sys.stdlib_module_names) and not file.startswith(_INSTALLED)
+
+
 def _innermost(frames: Iterable[FrameType]) -> str:
     for frame in frames:
         if _is_users(frame.f_code, frame.f_globals.get("__name__", "")):

@@ -20,7 +20,9 @@ class RunOutcome(StrEnum):
     DIVERGED = "diverged"
     MODEL_ERROR = "model_error"
     UNTESTED = "untested"
-    """Of a campaign, never of one run: no run failed, but none met some Sometimes condition."""
+    """Of a campaign, never of one run: no run failed, but none met some Sometimes condition, or
+    reached the milestone that some condition waits for.
+    """
 
 
 class FailureSignature(Struct, frozen=True):
@@ -59,7 +61,7 @@ def finding_for(error: BaseException) -> Finding:
         error = min(error.exceptions, key=lambda inner: type(inner).__name__)
     if isinstance(error, RunEnded):
         return error.finding
-    if not isinstance(error, Exception):
+    if not isinstance(error, Exception | SystemExit):  # an agent's exit would be the campaign's
         raise error
     frames = traceback.extract_tb(error.__traceback__)
     place = f" in {PurePath(frames[-1].filename).stem}.{frames[-1].name}" if frames else ""

@@ -16,12 +16,13 @@ from typing import Protocol
 from msgspec import Struct, field
 
 from .agenda import EnabledAction
+from .mistakes import misspelt_settings, require_plain, resembled
 from .model import FaultAction, FaultPolicy, SystemModel
-from .outcomes import Finding, RunEnded, RunOutcome, finding_for
+from .outcomes import FailureSignature, Finding, RunEnded, RunOutcome, finding_for
 from .referee import Referee
 from .scenario import Inputs, ResourceBudget, Scenario
 from .standard_library import simulated_clocks_and_randomness
-from .trace import Trace
+from .trace import Trace, contents
 from .world import LedgerEntry, Warned
 
 WHILE_IDLE = " while idle"
@@ -113,8 +114,12 @@ class DeterministicSimulation(Struct, frozen=True):
     faults: list[int] = field(default_factory=list)
     """The decisions that were faults, planned ones and their ends included."""
     reached: dict[str, dict[str, bool]] = field(default_factory=dict)
-    """Whether each of its `policies`, `planned faults`, `milestones` and `sometimes` conditions happened."""
+    """By kind, such as `policies` or `milestones`: whether each thing that might not happen did."""
     warnings: list[Warned] = field(default_factory=list)
+    expected_strikes: dict[str, float] = field(default_factory=dict)
+    """For each alternative of a Fault Policy that fired: its fair share of the picks."""
+    guarded: list[FailureSignature] = field(default_factory=list)
+    """The failures that its conditions and Watchers looked out for."""
 
     @property
     def outcome(self) -> RunOutcome:
@@ -131,12 +136,14 @@ def simulate(
     finding = referee = None
     with model.cleanup, simulated_clocks_and_randomness(inputs.seed, lambda: model.time) as model.on_advance:
         try:
+            require_plain(scenario.setup, "the Scenario's setup")
             scenario.setup(model)
             _start(model)
             referee = Referee(model)
             _loop(model, budget, referee, chooser, decisions, faults)
             for watcher in model.watchers:
                 watcher.finished()
+            _look_back(model, decisions)
         except BaseException as error:
             finding = finding_for(error)
         finally:
@@ -154,6 +161,8 @@ def simulate(
                 faults,
                 referee.reached() if referee else {},
                 list(model.warnings.values()),
+                referee.expected_strikes() if referee else {},
+                referee.guarded() if referee else [],
             )
             model.trace, model.watchers, model.warnings = None, [], {}
             if model.tasks:
@@ -161,7 +170,25 @@ def simulate(
     return run
 
 
+def _look_back(model: SystemModel, decisions: DecisionStream) -> None:
+    if not model.processes and not decisions:
+        model.warn("the model has no Node or agent", "so nothing happened")
+    for lane in dict.fromkeys(str(entry.lane) for entry in model.ledger):
+        if not lane.endswith("-check") and (meant := resembled(lane, tuple(model.processes))):
+            model.warn(f"the ledger has lines under {lane}", f"did you mean {meant}?")
+    if not decisions and not model.quiescent and model.conditions:
+        model.warn("the goal held before anything had happened", "so the run ended there")
+    if model.trace:
+        for node, item, delivered in model.trace.deliveries:
+            if contents(item) != delivered:
+                detail = "a Node or a condition has rewritten what conditions see: deliver a copy"
+                model.warn(f"a {type(item).__name__} was changed after {node} delivered it", detail)
+        model.trace.deliveries.clear()
+
+
 def _start(model: SystemModel) -> None:
+    for slip in misspelt_settings(model):
+        model.warn(*slip)
     if model.trace:
         model.trace.lanes = list(model.processes)
     for _, planned in model.planned:

@@ -1,18 +1,25 @@
 """The Trace: what each action was, and what came of it."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date, time, timedelta
+from enum import Enum
 from hashlib import sha256
+from numbers import Number
 from typing import Any
+from uuid import UUID
 
 import msgspec
 from msgspec import Struct, field
 
 from sharness_protocol.core import node as n
 
+from . import origins
 from .conditions import Watcher
 from .outcomes import without_addresses
 
 _SHOWN_BYTES = 48
+_OBJECTS_OPENED = 50
 
 
 class Transmission(Struct):
@@ -47,8 +54,11 @@ class Step(Struct):
     """What this Step added to the ledger."""
 
 
-def plain(value: object, depth: int = 0) -> Any:
-    """Any value as JSON that is the same in every process. Long bytes become their size and hash."""
+def plain(value: object, depth: int = 0, closed: list[Any] | None = None) -> Any:
+    """Any value as JSON that is the same in every process. Long bytes become their size and hash.
+
+    An object of which that shows only the type is added to `closed`.
+    """
     if value is None or isinstance(value, bool | str | int):
         return value
     if isinstance(value, float):
@@ -60,11 +70,13 @@ def plain(value: object, depth: int = 0) -> Any:
     if depth > 12:
         return "…"
     if isinstance(value, Mapping):
-        return {str(plain(key, depth + 1)): plain(item, depth + 1) for key, item in value.items()}
+        return {
+            str(plain(key, depth + 1, closed)): plain(item, depth + 1, closed) for key, item in value.items()
+        }
     if isinstance(value, set | frozenset):
         return sorted((plain(item, depth + 1) for item in value), key=repr)
     if isinstance(value, list | tuple | range) and not hasattr(value, "_fields"):
-        return [plain(item, depth + 1) for item in value]
+        return [plain(item, depth + 1, closed) for item in value]
     if isinstance(value, BaseException):
         return {"type": type(value).__name__, "message": without_addresses(str(value))}
     names = next(
@@ -77,7 +89,34 @@ def plain(value: object, depth: int = 0) -> Any:
     )
     if isinstance(value, n.Choose) and value.weights is None:
         names = ("name", "options")  # as in the digests of artifacts from before there were weights
-    return {**{name: plain(getattr(value, name), depth + 1) for name in names}, "type": type(value).__name__}
+    if not names and closed is not None:
+        closed.append(value)
+    fields = {name: plain(getattr(value, name), depth + 1, closed) for name in names}
+    return {**fields, "type": type(value).__name__}
+
+
+def opened(closed: list[Any]) -> list[Any]:
+    """What `plain` left out. It cannot join the digest, which existing artifacts must go on matching."""
+    found: list[Any] = []
+    for value in closed:  # which grows meanwhile, and for ever if the objects form a cycle
+        if len(found) == _OBJECTS_OPENED:
+            break
+        fields: dict[str, object] = {}
+        if isinstance(value, Enum | Number | UUID | date | time | timedelta):
+            fields = {"value": str(value)}
+        elif isinstance(value, bytearray | deque):
+            fields = {"items": list(value)}
+        elif not callable(value) and origins.is_users_class(type(value)):
+            slots = (name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()))
+            fields = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
+        found.append({**plain(fields, 0, closed), "type": type(value).__name__})
+    return found
+
+
+def contents(value: object) -> object:
+    """Equal to an earlier result unless the value has been changed since."""
+    closed: list[Any] = []
+    return plain(value, 0, closed), opened(closed)
 
 
 class Trace(Watcher):
@@ -90,6 +129,10 @@ class Trace(Watcher):
         self.transmissions: dict[int, Transmission] = {}
         self.origins: dict[int, str] = {}
         """By Step: the place in the user's code that it came from. It is no part of the digest."""
+        self.insides: dict[int, list[Any]] = {}
+        """By Step: what is inside the objects of which it shows only the type. Nor is this."""
+        self.deliveries: list[tuple[str, object, object]] = []
+        """Each Node and item of a Deliver, with the item's `contents` at the time."""
         self._describe = describe
         self._step = self.boot
 
@@ -105,7 +148,10 @@ class Trace(Watcher):
         self.steps.append(self._step)
 
     def stepped(self, node: str, event: n.Event, effects: Sequence[n.Effect]) -> None:
-        self._step.handled.append(Handling(node, plain(event), [plain(effect) for effect in effects]))
+        closed: list[Any] = []
+        self._step.handled.append(Handling(node, plain(event, 0, closed), plain(effects, -1, closed)))
+        if closed:
+            self.insides.setdefault(self._step.index, []).extend(opened(closed))
 
     def came_from(self, origin: str) -> None:
         if origin:

@@ -65,6 +65,8 @@ class World:
         self.counters: Counter[str] = Counter()
         self.ledger: list[LedgerEntry] = []
         self.warnings: dict[str, Warned] = {}
+        self.awaited: dict[str, dict[str, bool]] = {"requests": {}, "checks": {}}
+        """By kind and name, what was set up to happen later: whether it has."""
         self.choices: deque[ChoicePoint] = deque()
         self.partitions: list[frozenset[str]] = []
         self.last_envelope = 0
