@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from integration.released_nodes import load, released_node
 from integration.released_source import extract
 from sharness_sim import Cluster, Crash, Runner
-from sharness_sim.scenarios import BYZANTINE, FAULTS, NORMS
+from sharness_sim.checkers.refusals import Refusals
+from sharness_sim.scenarios import BYZANTINE, FAULTS, NORMS, norms_campaign, stories
 
 _SERVICES = "router", "registry"
 _UPGRADES_UNTIL = 8
@@ -58,12 +59,19 @@ def mixed(scenario):
         with patch.object(Cluster, "__init__", build_mixed):
             built = scenario.setup(model)
         assert "released" in model.facts, f"{scenario.name} built no Cluster"
+        for watcher in model.watchers:
+            if isinstance(watcher, Refusals):  # a released author gives up a post that a minority refuses
+                watcher.excused.update(model.facts["released"].split())
         return built
 
     return replace(scenario, name=f"mixed-{scenario.name}", setup=setup)
 
 
-MIXED_FAULTS, MIXED_BYZANTINE, MIXED_NORMS = SCENARIOS = tuple(map(mixed, (FAULTS, BYZANTINE, NORMS)))
+# The other stories ask for what the release cannot do, such as reaching a peer that is away.
+MIXED_FAULTS = mixed(replace(FAULTS, setup=stories.free_for_all))
+MIXED_NORMS = mixed(replace(NORMS, setup=norms_campaign.free_for_all))
+MIXED_BYZANTINE = mixed(BYZANTINE)
+SCENARIOS = MIXED_FAULTS, MIXED_BYZANTINE, MIXED_NORMS
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:

@@ -296,3 +296,22 @@ def test_a_gather_is_taken_back_whole():
     assert script.one("alice", api.CancelPost(id)) is None
     assert [each["reason"] for each in script.inbox("alice")] == ["cancelled"]
     assert unsent(script, "alice") == []
+
+
+@pytest.mark.parametrize(("begun", "count"), [(False, 1), (True, 12)])
+def test_a_peer_that_wakes_behind_gets_what_waits_for_it_at_once(begun, count):
+    script = Watched("alice", "bob")
+    if begun:
+        script.send("alice", "agent:bob", "genesis")
+    script.crash("alice")
+    script.send("bob", "agent:alice", "hello", timeout=0)
+    script.crash("bob")
+    script.start("alice")
+    script.restart("router")  # loses alice's votes, so bob will have to fetch
+    for number in range(count):
+        script.send("alice", "agent:bob", str(number), timeout=0)
+        script.wait(1)
+    script.wait(8000)
+    script.start("bob")
+    script.wait(60)  # both are up
+    assert script.one("alice", api.ReadOutbox()) == []

@@ -23,6 +23,8 @@ class Refusals(Watcher):
         self._skew = skew
         self._refusers: dict[str, set[str]] = defaultdict(set)  # by post id
         self._vetoed: set[str] = set()
+        self.excused: set[str] = set()
+        """Authors that faulty members may make give up."""
         self._latest: dict[str, Said] = {}  # an honest refusal, by the author of the post
         traffic.on_statement.append(self._said)
 
@@ -46,7 +48,8 @@ class Refusals(Watcher):
             return
         if not self._refusers[id]:
             self.fail(f"{author}'s post {id} failed, and nobody refused it")
-        if id not in self._vetoed and self._refusers[id].isdisjoint(self._histories.honest):
+        excused = id in self._vetoed or author in self.excused
+        if not excused and self._refusers[id].isdisjoint(self._histories.honest):
             self.fail(f"{author}'s post {id} failed, and only faulty members refused it")
 
     def _any_contract(self) -> bool:

@@ -52,10 +52,13 @@ class CatchUp:
     def tell(self, peer: str) -> None:
         self._seat.send(Head(self._records, ask=False), [peer])
 
-    def heard_head(self, peer: str, head: Head) -> None:
+    def heard_head(self, peer: str, head: Head) -> bool:
+        """True if this is the first news that `peer` has all our records."""
+        was_behind = self._heads.get(peer, 0) < self._records
         self.learn(peer, head.records)
         if head.records < self._records or (head.ask and head.records == self._records):
             self.tell(peer)
+        return was_behind and head.records == self._records
 
     def serve(self, peer: str, fetch: Fetch) -> None:
         def found(rows: Rows) -> None:

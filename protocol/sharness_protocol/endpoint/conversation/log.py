@@ -102,7 +102,11 @@ class Conversation:
                     self._voting.saw_elsewhere(sender, message)
                 self._receive_bundle(sender, message, size)
             case Head():
-                self._catch_up.heard_head(sender, message)
+                arrived = self._catch_up.heard_head(sender, message)
+                if message.records == self.head.records:
+                    self._voting.heard_from(sender)
+                if arrived and self.patience.waited > limits.DIRECT_DELAY:
+                    self._voting.resend(everything=True)  # while it was behind, it could use none of it
             case Fetch():
                 self._catch_up.serve(sender, message)
             case Page():

@@ -126,8 +126,10 @@ class Outbox:
         return self._hurried > self._offered.number
 
     @property
-    def has_unoffered(self) -> bool:
-        return bool(self._entries) and next(reversed(self._entries.values())).number > self._offered.number
+    def unoffered(self) -> int:
+        """At most how many posts are not on offer."""
+        last = next(reversed(self._entries.values())).number if self._entries else 0
+        return min(len(self._entries), last - self._offered.number)
 
     def is_offered(self, post: OpenPost) -> bool:
         return post.hash in self._entries and self._entries[post.hash].number <= self._offered.number
@@ -164,11 +166,11 @@ class Outbox:
             else:
                 self._fail(entry, "expired")
 
-    def batch(self, one_at_a_time: bool, *, may_withdraw: bool) -> list[OpenPost]:
+    def batch(self, most: int, *, may_withdraw: bool) -> list[OpenPost]:
         """The posts to propose at the open height, in order."""
         skipped = self._given_up if may_withdraw else ()
         usable = (entry for hashed, entry in self._entries.items() if hashed not in skipped)
-        if (posts := self._fill(usable, one_at_a_time)) or not self._entries:
+        if (posts := self._fill(usable, most)) or not self._entries:
             return posts
         self._withdrawal = self._withdrawal or self.compose([], control=dict(WITHDRAWAL))
         return [self._withdrawal]
@@ -176,19 +178,21 @@ class Outbox:
     def has_posts_after(self, record: OpenRecord) -> bool:
         return next(reversed(self._entries)) != record.posts[-1].hash
 
-    def batch_after(self, record: OpenRecord, one_at_a_time: bool) -> list[OpenPost]:
+    def batch_after(self, record: OpenRecord, most: int) -> list[OpenPost]:
         """The posts for a later height, supposing that `record` commits. None while any is in dispute."""
         last = record.posts[-1].hash
         later = list(takewhile(lambda entry: entry.post.hash != last, reversed(self._entries.values())))
-        return [] if self._refusals or self._given_up else self._fill(reversed(later), one_at_a_time)
+        return [] if self._refusals or self._given_up else self._fill(reversed(later), most)
 
-    def _fill(self, entries: Iterable[_Entry], one_at_a_time: bool) -> list[OpenPost]:
+    def _fill(self, entries: Iterable[_Entry], most: int) -> list[OpenPost]:
         posts: list[OpenPost] = []
         size = 0
         for post in (entry.post for entry in entries):
-            alone = one_at_a_time or post.hash in self._refusals or post.post.control is not None
+            alone = post.hash in self._refusals or post.post.control is not None
             size += len(post.raw)
-            if posts and (alone or size > limits.RECORD_BYTES or len(posts) == limits.RECORD_POSTS):
+            if posts and (
+                alone or size > limits.RECORD_BYTES or len(posts) >= min(most, limits.RECORD_POSTS)
+            ):
                 break
             posts.append(post)
             if alone:

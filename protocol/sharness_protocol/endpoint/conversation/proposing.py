@@ -68,7 +68,9 @@ class Proposer:
     def post_failed(self, post: bytes) -> None:
         if self.proposal and post in self.proposal.signed.record.posts:
             self.proposal, self._unsent = None, False
-        self._abandon_chain()  # its posts may be among those that failed, and its base is
+        if not self._seat.members.f:  # the record is dead, and so is all that was built on it
+            self._abandon_chain()
+            self._outbox.withdraw_offers()
 
     def propose(self, *, grace_is_over: bool) -> bool:
         """Make whatever proposal is called for. True if it is waiting for its turn instead."""
@@ -117,10 +119,10 @@ class Proposer:
     def _lead(self) -> None:
         agreement = self._agreement
         round = self._own_round(agreement.height, agreement.round)
+        if round > limits.ROUNDS:
+            return  # only a faulty member jumps so far, and it could stop the conversation anyway
         if round != self._round or not self.proposal:
-            if agreement.early_vote_is_dead:
-                self._abandon_chain()
-                self._outbox.withdraw_offers()
+            self._abandon_chain()
             if not (body := self._fresh()):
                 return
             self._offer(round, body)
@@ -156,7 +158,7 @@ class Proposer:
     def _fresh(self) -> Body | None:
         agreement = self._agreement
         may_withdraw = agreement.members.f > 0 and agreement.height > 0
-        while posts := self._outbox.batch(self._duties.one_at_a_time, may_withdraw=may_withdraw):
+        while posts := self._outbox.batch(self._most_posts(self._duties.ledger), may_withdraw=may_withdraw):
             if agreement.members.f or not self._drop_unfit(posts):
                 return self._body_of(posts, agreement.height, agreement.previous)
         return None
@@ -188,7 +190,7 @@ class Proposer:
         seat, record = self._seat, staged.signed.record
         governed = self._duties.one_at_a_time or staged.posts[0].post.control is not None
         is_next = not self._agreement.round and self._turns.after(record.author) == seat.me
-        if is_next and not governed and (posts := self._outbox.batch_after(staged, False)):
+        if is_next and not governed and (posts := self._outbox.batch_after(staged, limits.RECORD_POSTS)):
             self._ahead = self._body_of(posts, record.height + 1, staged.hash)
             seat.send(
                 Bundle(record.height + 1, Proposal(0, self._ahead.opened.signed), ()), seat.members.names
@@ -198,9 +200,10 @@ class Proposer:
         chain, now = self.chain, self._duties.now
         if chain.full or not self._outbox.has_posts_after(chain.tip if chain else base):
             return
-        if not (self._may_extend or self._outbox.hurried):
-            # A moment's delay gathers posts into fewer records. If the peer wants a turn, a tick must pass.
-            unopposed = not self._agreement.round and self._turns.after(base.signed.record.author) is None
+        # A moment's delay gathers posts into fewer records. If the peer wants a turn, a tick must pass.
+        unopposed = self._unopposed(base.signed.record.author)
+        gathered = unopposed and self._outbox.unoffered >= limits.PIPELINE_POSTS // 2
+        if not (self._may_extend or self._outbox.hurried or gathered):
             if unopposed and not self._scope.has_timer("chain"):
                 self._scope.set_timer("chain", limits.CHAIN_DELAY, self._allow_extending)
             return
@@ -208,8 +211,12 @@ class Proposer:
         ledger = self._forecast or self._foresee(base)
         while not chain.full:
             tip = chain.tip if chain else base
-            posts = self._outbox.batch_after(tip, ledger.contracts.run is not None)
-            if not posts or any(self._duties.unfit(post, ledger=ledger) for post in posts):
+            posts = self._outbox.batch_after(tip, self._most_posts(ledger))
+            if (
+                not posts
+                or self._agreement.round > limits.ROUNDS // 2
+                or any(self._duties.unfit(post, ledger=ledger) for post in posts)
+            ):
                 break  # whether it really is unfit shows when its height opens
             height = tip.signed.record.height + 1
             chain.extend(
@@ -219,6 +226,16 @@ class Proposer:
                 ledger.apply(post, now)
         self._forecast = ledger if chain else None
 
+    def _unopposed(self, author: str) -> bool:
+        return not self._agreement.round and self._turns.after(author) is None
+
+    def _most_posts(self, ledger: Ledger) -> int:
+        """In a pair, smaller records let both members work at once."""
+        if ledger.contracts.run:
+            return 1
+        pipelined = self._seat.members.n == 2 and self._unopposed(self._seat.me)
+        return limits.PIPELINE_POSTS if pipelined else limits.RECORD_POSTS
+
     def _foresee(self, base: OpenRecord) -> Ledger:
         ledger = deepcopy(self._duties.ledger)
         for record in (base, *(link.body.opened for link in self.chain)):
@@ -227,7 +244,7 @@ class Proposer:
         return ledger
 
     def _allow_extending(self) -> None:
-        self._may_extend = self._outbox.has_unoffered
+        self._may_extend = self._outbox.unoffered > 0
 
     def _abandon_chain(self) -> None:
         self.chain.abandon()

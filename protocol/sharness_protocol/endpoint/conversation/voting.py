@@ -2,7 +2,7 @@
 
 from ...communication.agreement import Agreement, Body, Offer
 from ...communication.members import OpenRecord
-from ...communication.messages import Bundle
+from ...communication.messages import Bundle, Head
 from ...communication.records import CertifiedRecord, Kind, Statement
 from ...communication.turns import Turns
 from ...core import limits
@@ -81,9 +81,12 @@ class Voting:
         staged = self.agreement.ballot.staged
         return self.agreement.kept()[staged.record].opened if staged else None
 
+    def heard_from(self, sender: str) -> None:
+        self._timeouts.heard(sender)
+
     def receive(self, sender: str, bundle: Bundle) -> None:
         agreement, proposer = self.agreement, self._proposer
-        self._timeouts.heard(sender)
+        self.heard_from(sender)
         if proposal := bundle.proposal:
             self._turns.saw(sender, bundle.height)
             agreement.consider(sender, proposal, proposer.body if proposal == proposer.proposal else None)
@@ -162,6 +165,11 @@ class Voting:
         if (timed_out and not self._scope.has_timer("grace")) or agreement.tally.is_lost(agreement.round):
             agreement.give_up_round()
         self.resend(everything=False)
+        # A member of the first release that has said nothing here ignores a nudge, but not this.
+        if not self._proposer.proposal and (
+            mute := [p for p in self._seat.peers if p not in agreement.tally.answers]
+        ):
+            self._seat.send(Head(agreement.height, ask=True), mute)
 
     def _respond(self) -> None:
         agreement = self.agreement
