@@ -176,7 +176,7 @@ def _inside(code: CodeType) -> Iterator[CodeType]:
 def _changes_a_closure(mutant: Mutant) -> bool:
     """As dropping a call of `super()` does. A live function cannot take such code."""
     before, after = (
-        {(code.co_qualname, code.co_freevars) for code in _inside(module) if "<" not in code.co_qualname}
+        {(code.co_qualname, code.co_freevars) for code in _inside(module) if "<" not in code.co_name}
         for module in (compile(mutant.path.read_bytes(), "", "exec"), _compile(mutant))
     )
     return before != after
