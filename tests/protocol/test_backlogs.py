@@ -1,5 +1,8 @@
 """What the Router's feed drops when it must, whom it tells, and how that is counted."""
 
+from collections import Counter
+from random import Random
+
 import pytest
 
 from sharness_protocol.communication.feed import Append, Dropped, Fed, Follow, MemoryFeed, Trim, Unfollow
@@ -84,3 +87,28 @@ def test_every_dropped_message_is_counted_and_the_warning_is_rationed(dropped, c
     for now, warns in (gap, True), (2 * gap - 1, False), (2 * gap, True), (0, True):
         notes = router.handle(n.Received(FEED, encode(dropped)), now)
         assert notes == [n.Note(counter, 3), *[n.Note(warning)] * warns]
+
+
+def test_a_full_feed_always_takes_from_the_largest_share_of_the_largest_sender(monkeypatch):
+    monkeypatch.setattr(limits, "TOTAL_BACKLOG_BYTES", 60_000)
+    feed, chance, kept, lost = MemoryFeed(b"life"), Random(1), {}, 0
+
+    def shares():
+        return {key: 2048 + sum(256 + size for _, size in held) for key, held in kept.items() if held}
+
+    for id in range(250):
+        sender, to = chance.choice([b"s", b"t", b"u"]), chance.choice([b"a", b"b", b"c"])
+        kept.setdefault((sender, to), []).append((id, size := chance.randrange(1, 5000)))
+        lost += sum(dropped.over_limit for dropped in mail(feed, id, sender, to, size))
+        while sum((sizes := shares()).values()) > limits.TOTAL_BACKLOG_BYTES:
+            totals = Counter()
+            for (name, _), size in sizes.items():
+                totals[name] += size
+            kept[max(sizes, key=lambda key: (totals[key[0]], sizes[key]))].pop()
+        assert feed.size == sum(sizes.values())
+    assert lost == 250 - sum(map(len, kept.values()))
+    for agent in b"a", b"b", b"c":
+        ids = sorted(id for (_, to), held in kept.items() if to == agent for id, _ in held)
+        assert follow(feed, agent=agent)[1] == ids
+        feed.run(Trim(agent, 999), 0)
+    assert feed.size == 0

@@ -5,6 +5,7 @@ from functools import cache
 from random import Random
 
 import pytest
+import re2
 
 from sharness_protocol.communication.content import data_part, text_part
 from sharness_protocol.communication.records import Post
@@ -15,7 +16,7 @@ from sharness_protocol.firewall import patterns
 from sharness_protocol.firewall.normalization import Texts
 from sharness_protocol.firewall.pace import Pace
 from sharness_protocol.firewall.secrets import exactly, find_secret
-from sharness_protocol.firewall.syntax import parse
+from sharness_protocol.firewall.syntax import Character, parse, walk
 from sharness_protocol.firewall.words import words_of
 from sharness_protocol.firewall.work import TooCostly, Work
 
@@ -80,10 +81,13 @@ def test_the_sieve_finds_just_the_places_where_a_match_ends():
     edges = ["", "", "", "^", "$", r"\b", r"\A"]
     for _ in range(250):
         pieces = [chance.choice(atoms) + chance.choice(counts) for _ in range(chance.randint(1, 2))]
-        source = "(?m)" + chance.choice(edges) + "".join(pieces) + chance.choice(edges)
+        source = (
+            chance.choice(["(?m)", "(?s)"]) + chance.choice(edges) + "".join(pieces) + chance.choice(edges)
+        )
         texts = read(["".join(chance.choices("aaabbé密?\n ", k=4)) for _ in range(6)])
         expected = start = 0
-        ending = [re.compile(rf"{source}(?=[\s\S]{{{left}}}\Z)", re.ASCII) for left in range(5)]
+        python = source if "(?m)" in source else source.replace("$", r"\Z")
+        ending = [re.compile(rf"{python}(?=[\s\S]{{{left}}}\Z)", re.ASCII) for left in range(5)]
         for text in texts.all:
             for end in range(len(text) + 1):
                 expected |= bool(ending[len(text) - end].search(text)) << start + end
@@ -210,3 +214,22 @@ def test_an_endpoints_own_secret_is_known_in_either_case_unless_it_could_be_a_wo
 def test_a_control_that_is_not_recognized_is_all_words(control):
     post = Post("bob", bytes(22), [text_part("hi")], 0, None, control)
     assert words_of(post) == [text_part("hi"), data_part(control)]
+
+
+def test_the_depth_of_a_pattern_counts_its_groups_and_repeats():
+    depths = {node.source: depth for node, depth, _ in walk(parse("a(b)c*(d*)*")) if type(node) is Character}
+    assert depths == {"a": 1, "b": 2, "c": 2, "d": 4}
+
+
+def test_a_pattern_may_have_as_many_instructions_as_the_limit(monkeypatch):
+    size = re2.compile("a+b").programsize
+    monkeypatch.setattr(limits, "PATTERN_INSTRUCTIONS", size)
+    assert patterns.check_pattern("a+b") == "a+b"
+    with pytest.raises(ValueError, match="too complex"):
+        patterns.check_pattern("a+bc")
+
+
+def test_a_post_full_of_placeholders_is_too_costly_rather_than_slow():
+    assert find_secret(read("a://b:x@c " * 100)) is None
+    with pytest.raises(TooCostly):
+        find_secret(read("a://b:x@c " * 5000))

@@ -3,6 +3,7 @@
 import gc
 from collections import deque
 
+from sharness_protocol.communication.feed import Append, Follow, MemoryFeed, Trim
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
@@ -78,3 +79,15 @@ def test_a_hundred_sends_at_once_take_no_more_storage_requests_than_one():
             [sum(isinstance(each, kind) for each in script.stored["alice"]) for kind in (n.Read, n.Write)]
         )
     assert counts[1] == counts[2]
+
+
+def test_a_feed_that_is_always_full_does_not_grow_and_forgets_its_senders_when_it_is_read(monkeypatch):
+    monkeypatch.setattr(limits, "TOTAL_BACKLOG_BYTES", 30_000)
+    feed, sizes = MemoryFeed(b"life"), []
+    feed.run(Follow(b"ann", 1, b"", 0), 0)
+    empty = entries(feed)
+    for id in range(600):
+        feed.run(Append(b"%d" % (id % 3), b"%d" % id, (b"ann",), bytes(3000 + id * 7 % 999)), 0)
+        sizes.append(entries(feed))
+    feed.run(Trim(b"ann", 600), 0)
+    assert max(sizes) < 2 * sizes[20] and entries(feed) < empty + 10

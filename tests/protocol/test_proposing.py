@@ -1,243 +1,15 @@
-"""What an author sends, and when: leading and chaining among two or three, and queueing in a group."""
+"""Whose turn it is among three or more, and what the author sends when."""
 
 import pytest
 
+from authors import during, lead, led, proposed
 from liars import THREE, Liars, gist
 from sharness_protocol.communication.messages import Bundle, Proposal
-from sharness_protocol.communication.records import NO_HASH, Kind, Record, SignedRecord, Stance
+from sharness_protocol.communication.records import NO_HASH, Kind, Stance
 from sharness_protocol.core import limits
-from sharness_protocol.core import node as n
-from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
-from sharness_protocol.endpoint.store import tables
-from sharness_sim.simulated_cluster import keys_of
 
 GRACE = limits.GRACE + 2 * limits.DELAY_PER_MEMBER
-
-
-@pytest.fixture
-def pair():
-    return Liars(("bob",))
-
-
-def led(height, round, texts):
-    """A proposal with its author's early votes."""
-    entered = f", NEXT_ROUND r{round}" if round else ""
-    return f"h{height} PROPOSE r{round} [{texts}], ACTION r{round}, DURABLE r{round}{entered}"
-
-
-def proposed(bundles):
-    return gist(bundle for bundle in bundles if bundle.proposal)
-
-
-def during(liars, seconds):
-    return [bundle for _, bundle in liars.watch(seconds)]
-
-
-def chain(liars, *texts):
-    """One record for each. Returns their proposals."""
-    return [bundle.proposal for text in texts for bundle in liars.write(text, timeout=0) if bundle.proposal]
-
-
-def refuse(liars, proposal, *names, reason="policy"):
-    for name in names:
-        signed = proposal.signed
-        liars.vote(name, Kind.REFUSE, proposal.round, signed.record.hash(), signed.posts[0], reason)
-
-
-def lead(liars, author, round=0, ahead=0):
-    """The author proposes with its early votes, maybe for a later height."""
-    raw, (height, previous) = liars.post(author), liars.head
-    record = Record(liars.id, height + ahead, previous, author, (digest("post", raw),))
-    stances = [Stance(kind, round, record.hash()) for kind in (Kind.ACTION, Kind.DURABLE)]
-    proposal = Proposal(round, SignedRecord(record, keys_of(author).sign(record.hash()), (raw,)))
-    votes = tuple(liars.statement(author, record.height, stance) for stance in stances)
-    liars.say(author, Bundle(record.height, proposal, votes))
-    return proposal
-
-
-def reconnect(liars):
-    liars.tell(n.LinkDown("router"))
-    liars.welcome()
-
-
-@pytest.mark.parametrize("others", [THREE[:1], THREE[:2]])
-def test_a_leader_sends_its_peers_one_message_and_its_votes_with_it(others):
-    liars = Liars(others)
-    liars.ask(api.SendPost(liars.address, "a"))
-    [(bundle, recipients)] = liars.heard(Bundle)
-    assert (gist([bundle]), recipients) == ([led(1, 0, "a")], others)
-    assert proposed(liars.write("b", timeout=0)) == ([led(2, 0, "b")] if len(others) == 1 else [])
-
-
-def test_a_recipient_commits_on_that_one_message(pair):
-    lead(pair, "bob")
-    assert (pair.head[0], gist(pair.bundles())) == (2, ["h1 ACTION r0, DURABLE r0"])
-
-
-def test_posts_gather_for_a_moment_before_they_go_ahead_in_one_record(pair):
-    pair.write("a")
-    for height in 2, 3:
-        assert pair.write("b") + during(pair, 0.6 * limits.CHAIN_DELAY) + pair.write("c") == []
-        assert gist(during(pair, 0.6 * limits.CHAIN_DELAY)) == [led(height, 0, "b c")]
-        assert during(pair, 5 * limits.CHAIN_DELAY) == []
-    assert pair.notes["record_chained"] == 2
-
-
-def test_a_post_whose_sender_may_leave_takes_the_waiting_ones_along_and_hurries_no_later_one(pair):
-    pair.write("a")
-    assert gist(pair.write("b") + pair.write("c", timeout=0)) == [led(2, 0, "b c")]
-    assert during(pair, 2 * limits.CHAIN_DELAY) + pair.write("d") == []
-
-
-def test_a_chain_is_committed_link_by_link_without_another_word(pair):
-    for height, proposal in enumerate(chain(pair, *"abc"), 1):
-        pair.endorse(proposal)
-        assert (pair.head[0], pair.bundles()) == (height + 1, [])
-    assert not tables.CHAIN.all(pair.storage.rows, pair.id) and not pair.notes["chain_abandoned"]
-
-
-def test_a_tick_repeats_only_the_open_height_and_then_each_link_follows_its_answer(pair):
-    first, second, third = chain(pair, *"abc")
-    assert proposed(during(pair, 1.5 * limits.DIRECT_DELAY)) == [led(1, 0, "a")]
-    for answered, again in (first, [led(2, 0, "b")]), (second, [led(3, 0, "c")]), (third, []):
-        pair.endorse(answered)
-        assert proposed(pair.bundles()) == again
-    first, _ = chain(pair, *"de")
-    pair.endorse(first)
-    assert pair.bundles() == []
-
-
-@pytest.mark.parametrize("again", [reconnect, Liars.restart])
-def test_a_new_link_repeats_the_whole_chain_once(pair, again):
-    proposals = chain(pair, *"abc")
-    again(pair)
-    assert [bundle.proposal for bundle in pair.bundles() if bundle.proposal] == proposals
-    pair.endorse(proposals[0])
-    assert pair.bundles() == []
-
-
-@pytest.mark.parametrize(("spare", "links"), [(-1, 1), (0, 2)])
-def test_a_chain_stops_where_a_largest_record_might_not_fit_and_grows_as_it_is_answered(
-    pair, monkeypatch, spare, links
-):
-    first, second = chain(pair, *"ab")
-    weight = len(second.signed.posts[0]) + limits.KIB
-    monkeypatch.setattr(limits, "CHAIN_BYTES", limits.RECORD_BYTES + weight + spare)
-    assert len(chain(pair, *"cde")) == links - 1
-    pair.endorse(first)
-    assert proposed(pair.bundles()) == [led(2 + links, 0, "c d e"[2 * links - 2 :])]
-
-
-@pytest.mark.parametrize("restart", [False, True])
-def test_a_refusal_kills_the_chain_and_spends_its_rounds(pair, restart):
-    first, *_ = chain(pair, "no", "b", "c")
-    refuse(pair, first, "bob")
-    [again] = [bundle for bundle in pair.bundles() if bundle.proposal]
-    assert gist([again]) == [led(1, 1, "b c")] and pair.notes["chain_abandoned"] == 1
-    pair.endorse(again.proposal)
-    if restart:
-        pair.restart()
-    for height, round in (2, 2), (3, 1), (4, 0):  # in round r, member (h + r) mod 2 leads
-        [bundle] = [bundle for bundle in pair.write("d") if bundle.proposal]
-        assert gist([bundle]) == [led(height, round, "d")]
-        assert bool(tables.SPENT.get(pair.storage.rows, b"", pair.id)) == (height < 4)
-        pair.endorse(bundle.proposal)
-
-
-def test_a_member_says_nothing_more_in_a_round_that_its_dead_chain_has_spent(pair):
-    first, _ = chain(pair, "no", "b")
-    refuse(pair, first, "bob")
-    pair.endorse(next(bundle.proposal for bundle in pair.bundles() if bundle.proposal))
-    lead(pair, "bob")
-    assert gist(pair.bundles()) == ["h2 NEXT_ROUND r1"]
-    lead(pair, "bob", round=1)
-    assert pair.head[0] == 3
-
-
-@pytest.mark.parametrize("restart", [False, True])
-def test_rounds_that_the_peers_chain_has_spent_are_avoided(pair, restart):
-    lead(pair, "bob", ahead=2)
-    if restart:
-        pair.restart()
-    for height, round in (1, 1), (2, 2), (3, 1), (4, 0):
-        [bundle] = [bundle for bundle in pair.write("a") if bundle.proposal]
-        assert gist([bundle]) == [led(height, round, "a")]
-        assert bool(tables.SPENT_BY_PEER.get(pair.storage.rows, b"", pair.id)) == (height < 4)
-        pair.endorse(bundle.proposal)
-        during(pair, 0.5)
-
-
-def test_only_a_pairs_early_votes_in_a_round_that_leaves_room_spend_anything(pair):
-    trio = Liars(THREE[:2])
-    lead(trio, "bob", ahead=1)
-    bare = lead(pair, "bob", round=limits.ROUNDS // 2 + 1, ahead=1)
-    pair.say("bob", Bundle(2, Proposal(0, bare.signed), ()))
-    assert proposed(pair.write("a")) == proposed(trio.write("a")) == [led(1, 0, "a")]
-
-
-def test_a_later_round_is_justified_for_a_member_that_will_not_answer_otherwise(pair):
-    first, _ = chain(pair, "no", "b")
-    refuse(pair, first, "bob")
-    assert "h1 NEXT_ROUND r1" in gist(pair.bundles())
-    pair.vote("bob", Kind.NEXT_ROUND, 1, NO_HASH)
-    [bundle] = pair.bundles()
-    assert gist([bundle]) == [led(1, 1, "b")] and len(bundle.proposal.justification) == 2
-    pair.say("bob", Bundle(1, None, ()))
-    assert pair.bundles() == []
-
-
-def test_an_author_answers_a_peer_that_proposed_first_and_then_takes_its_turn(pair):
-    signed = pair.record("bob", pair.post("bob"))
-    pair.say("bob", bundle := pair.proposal(signed))
-    assert not any(bundle.statements[1:] for bundle in pair.write("a"))
-    pair.endorse(bundle.proposal)
-    assert proposed(pair.bundles())[-1] == led(2, 0, "a")
-
-
-def test_a_peer_that_wants_a_turn_holds_the_chain_back_until_a_tick(pair):
-    pair.write("a")
-    pair.say("bob", pair.proposal(pair.record("bob", pair.post("bob"))))
-    assert pair.write("b") + during(pair, limits.DIRECT_DELAY / 2) == []
-    assert led(2, 0, "b") in gist(during(pair, limits.DIRECT_DELAY))
-
-
-def test_an_author_may_build_on_a_peers_record_that_it_has_staged(pair):
-    signed = pair.record("bob", pair.post("bob"))
-    pair.say("bob", bundle := pair.proposal(signed))
-    pair.vote("bob", Kind.ACTION, 0, signed.record.hash())
-    assert proposed(pair.write("a", timeout=0)) == [led(2, 0, "a")]
-    pair.endorse(bundle.proposal)
-    assert (pair.head[0], pair.bundles()) == (2, [])
-
-
-def test_a_chain_holds_nothing_that_the_norms_will_forbid_by_then(pair, monkeypatch):
-    monkeypatch.setattr(limits, "OPERATIONS_PER_REQUESTER", 2)
-    question = {"kind": "all_gather", "deadline_seconds": 600}
-    for restart in False, False, True:
-        if restart:
-            pair.restart()
-            pair.heard()
-        assert len(proposed(pair.write("?", operation=question, timeout=0))) == (not restart)
-
-
-def test_a_post_on_offer_outlives_its_expiry_until_the_peer_says_so(pair):
-    [bundle] = pair.write("a", expires_in=1, timeout=0)
-    during(pair, 5)
-    pair.restart()
-    assert proposed(pair.bundles()) == [led(1, 0, "a")] and pair.delivered == 1
-    refuse(pair, bundle.proposal, "bob", reason="expired")
-    [_, failure] = pair.ask(api.ReadInbox()).deliveries
-    assert b'"expired"' in failure and b"clock" not in failure
-
-
-def test_posts_of_a_dead_chain_are_no_longer_on_offer(pair):
-    [first] = chain(pair, "no")
-    pair.write("b", expires_in=1, timeout=0)
-    during(pair, 1.5)
-    assert len(pair.ask(api.ReadOutbox())) == 2
-    refuse(pair, first, "bob")
-    assert pair.ask(api.ReadOutbox()) == [] and proposed(pair.bundles()) == []
 
 
 def stage(liars, bundle):
@@ -318,3 +90,75 @@ def test_among_three_nobody_leads_once_a_member_has_staged_another_record():
     staged = liars.statement("bob", 1, Stance(Kind.NEXT_ROUND, 1, bytes(range(32)), 0))
     liars.say("bob", Bundle(1, None, (staged,)))
     assert proposed(liars.write("a") + during(liars, 2 * GRACE)) == []
+
+
+def test_among_three_the_next_in_line_waits_for_the_commit_and_then_leads():
+    liars = Liars(THREE[:2])
+    bobs = liars.proposal(liars.record("bob", liars.post("bob")))
+    liars.say("bob", bobs)
+    for mine in liars.write("a"):
+        liars.say("alice", mine)
+    stage(liars, bobs)
+    assert gist(liars.bundles()) == ["h1 DURABLE r0"]
+    liars.endorse(bobs.proposal)
+    assert gist(liars.bundles()) == [led(2, 0, "a")]
+
+
+def with_carol_first_in_line(others):
+    liars = Liars(others)
+    late = liars.proposal(liars.record("carol", liars.post("carol")))
+    liars.commit("bob", liars.post("bob"))
+    liars.say("carol", late)
+    return liars
+
+
+def test_a_leader_is_answered_at_once_whoever_is_first_in_line():
+    liars = with_carol_first_in_line(THREE[:2])
+    lead(liars, "bob")
+    assert gist(liars.bundles()) == ["h2 ACTION r0"]
+
+
+@pytest.mark.parametrize("others", [THREE[:2], THREE])
+def test_a_grace_runs_once_however_much_is_said_meanwhile(others):
+    liars = with_carol_first_in_line(others)
+    liars.say("bob", liars.proposal(liars.record("bob", liars.post("bob"))))
+    assert during(liars, 0.6 * GRACE) == []
+    liars.say("bob", Bundle(2, None, ()))
+    assert gist(during(liars, 0.5 * GRACE)) == ["h2 ACTION r0"]
+    during(liars, 5)
+    assert liars.notes["grace_ran_out"] == 1
+
+
+def test_an_author_among_three_queues_behind_an_absent_member_and_leads_after_the_grace():
+    liars = with_carol_first_in_line(THREE[:2])
+    assert gist(liars.write("a")) == ["h2 PROPOSE r0 [a]"]
+    assert gist(during(liars, GRACE)) == ["h2 ACTION r0, DURABLE r0"]
+
+
+def test_a_carried_record_is_signed_without_asking_the_firewall():
+    liars = Liars()
+    liars.set_policy("sign.deny = 'bob'")
+    signed = liars.record("bob", raw := liars.post("bob"))
+    assert liars.answer("bob", raw) == "policy" and liars.notes["refuse_signed"] == 1
+    lock, why = (
+        liars.certificate(Kind.ACTION, 0, signed.record),
+        liars.proposal(signed, 1).proposal.justification,
+    )
+    liars.say("carol", Bundle(1, Proposal(1, signed, None, why, lock, lock), ()))
+    assert "CARRY r1" in gist(liars.bundles())[-1] and liars.notes["carry_signed"] == 1
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+def test_an_expired_post_fails_once_every_height_for_which_it_was_offered_has_committed(ahead):
+    liars = Liars()
+    bobs = liars.proposal(liars.record("bob", liars.post("bob")))
+    liars.say("bob", bobs)
+    liars.say("alice", liars.write("a", expires_in=0.1)[-1])
+    if ahead:
+        stage(liars, bobs)
+    during(liars, 0.2)
+    assert len(liars.ask(api.ReadOutbox())) == 1
+    liars.endorse(bobs.proposal)
+    assert len(liars.ask(api.ReadOutbox())) == ahead
+    liars.say("carol", liars.page(liars.record("carol", liars.post("carol"))))
+    assert liars.ask(api.ReadOutbox()) == []

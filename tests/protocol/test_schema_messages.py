@@ -89,6 +89,9 @@ def test_each_draft_has_its_own_ways_to_say_a_list_of_integers(schema):
         (DRAFT_4 | {"items": {"id": "other"}}, STANDARD, "id is not supported inside"),
         (DRAFT_4 | {"exclusiveMaximum": 1}, STANDARD, "true or false"),
         (DRAFT_6 | {"exclusiveMinimum": True}, STANDARD, "a number"),
+        ({"$recursiveAnchor": True}, STANDARD, "a name"),
+        (DRAFT_6 | {"exclusiveMaximum": True}, STANDARD, "a number"),
+        (DRAFT_4 | {"exclusiveMinimum": 1}, STANDARD, "true or false"),
         (DRAFT_7 | {"dependencies": {"a": 1}}, STANDARD, "schemas or lists of names"),
         ({"$id": "me", "items": {"$ref": "#me"}}, STANDARD, "names no schema"),
         ({"$ref": "urn:other#"}, STANDARD, "nothing is fetched"),
@@ -150,8 +153,34 @@ def test_numbers_are_equal_by_value_at_every_size(rules):
     )
 
 
-def test_a_schema_that_refers_to_itself_for_ever_is_given_up():
+def test_references_are_followed_160_deep_so_that_all_members_give_up_alike():
+    def chain(depth):
+        defs = {f"{n}": {"$ref": f"#/$defs/{n + 1}"} for n in range(1, depth)} | {f"{depth}": INT}
+        return {"$ref": "#/$defs/1", "$defs": defs}
+
+    assert misfit(chain(160), 1) is None and "leads too deep" in misfit(chain(161), 1)
     assert "leads too deep" in misfit({"$ref": "#"}, 1)
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing", "most"),
+    [
+        *((opening, ")", 127) for opening in ("(", "(?:", "(?i:")),
+        ("(?=", ")", 128),
+        *(("(", f"){count}", 63) for count in ("*", "?", "{1}", "{0}")),
+    ],
+)
+def test_a_pattern_is_at_most_128_deep_counting_groups_repeats_and_their_character(opening, closing, most):
+    assert schema_problem({"pattern": opening * most + "a" + closing * most}) is None
+    assert "too much work" in schema_problem({"pattern": opening * (most + 1) + "a" + closing * (most + 1)})
+
+
+@pytest.mark.parametrize("keyword", ["items", "additionalProperties"])
+def test_a_schema_that_asks_nothing_of_each_item_costs_nothing_for_each(keyword, monkeypatch):
+    monkeypatch.setattr(limits, "SCHEMA_WORK", 400)
+    value = [7] * 600 if keyword == "items" else dict.fromkeys(map(str, range(600)))
+    assert misfit({keyword: {"title": "anything"}}, value) is None
+    assert misfit({keyword: {"minimum": 0}}, value) == schemas.TOO_COSTLY
 
 
 def test_the_standard_rules_stop_at_the_first_fault_and_the_first_go_on():

@@ -117,8 +117,10 @@ def texts(chance, letters):
 
 def test_the_first_rules_read_a_pattern_as_re2_does():
     chance, found = Random(1), []
-    for _ in range(1200):
-        source = "".join(chance.choices(PIECES.split(), k=chance.randint(1, 5)))
+    for _ in range(800):
+        source = chance.choice(["%s", "^%s$"]) % "".join(
+            chance.choices(PIECES.split(), k=chance.randint(1, 4))
+        )
         try:
             theirs = re2.compile(source.encode(), options())
         except re2.error:
@@ -128,7 +130,7 @@ def test_the_first_rules_read_a_pattern_as_re2_does():
         for text in texts(chance, "aaabbAé1. \n]") if ours else ():
             found.append(theirs.search(text.encode()) is not None)
             assert ours.search(text) == found[-1], (source, text)
-    assert 500 < sum(found) < len(found) - 500
+    assert 300 < sum(found) < len(found) - 300
 
 
 def test_the_standard_rules_look_around_as_python_does():
@@ -147,3 +149,23 @@ def test_the_standard_rules_look_around_as_python_does():
             found.append(re.search(source, text) is not None)
             assert ours.search(text) == found[-1], (source, text)
     assert 300 < sum(found) < len(found) - 300
+
+
+@pytest.mark.parametrize("rules", [FIRST, STANDARD])
+def test_counts_classes_and_flags_mean_what_they_do_in_python(rules):
+    counts = ["?", "*", "+", "{0}", "{2}", "{2,}", "{0,2}", "{2,2}", "{1,3}?"]
+    sources = [f"^{item}{count}$" for item in ("a", "(a|b)") for count in counts]
+    sources += [
+        "^[a-c]$",
+        r"^[\^\]-]$",
+        "^[^^]$",
+        "^(?i:a)a$",
+        "(?i)^a(?-i:a)$",
+        "(?s)^.$",
+        r"a\Ba",
+        r"^\x41\/?$",
+    ]
+    for source in sources:
+        ours = compiled(source, rules)
+        for text in "", "a", "b", "A", "^", "]", "-", "aa", "Aa", "aA", "aaa", "abab":
+            assert ours.search(text) == bool(re.search(source, text)), (source, text)

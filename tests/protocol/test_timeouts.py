@@ -25,7 +25,7 @@ def quiet(others=THREE):
     liars = Liars(others)
     for name in others:
         liars.say(name, Head(1, False))
-    liars.wait(100)
+    list(liars.watch(100))
     liars.heard()
     return liars
 
@@ -234,3 +234,21 @@ def test_a_conversation_stays_in_memory_while_the_owners_check_thinks(monkeypatc
     liars.set_policy("check = {file = 'c.py', gates = ['sign'], deadline_seconds = 20, default = 'allow'}")
     liars.answer("bob", liars.post("bob"))
     assert parks_after(liars) > 20
+
+
+def test_a_parked_conversation_without_posts_is_not_in_the_outbox_nor_loaded_for_it():
+    liars = answered()
+    assert parks_after(liars) < 100
+    timers = dict(liars.timers)
+    assert liars.ask(api.GetStatus()).outbox == liars.ask(api.ReadOutbox()) == [] and liars.timers == timers
+    assert gist(bundle for _, bundle in liars.watch(45))[0] == "h1 ACTION r0, nudge"
+
+
+def test_a_conversation_that_is_done_is_not_parked():
+    liars = quiet(("bob",))
+    [bundle] = liars.write("a")
+    list(liars.watch(10))
+    liars.endorse(bundle.proposal)
+    liars.say("bob", Head(2, False))
+    list(liars.watch(5))
+    assert liars.timers == {} and not liars.notes["conversation_parked"]
