@@ -315,3 +315,14 @@ def test_a_peer_that_wakes_behind_gets_what_waits_for_it_at_once(begun, count):
     script.start("bob")
     script.wait(60)  # both are up
     assert script.one("alice", api.ReadOutbox()) == []
+
+
+def test_a_member_that_is_still_downloading_ends_no_round_by_speaking():
+    script = Watched("alice", "bob", "carol")
+    script.send("alice", "group:bob,carol", "genesis")
+    script.lose = lambda to, label: to == "bob" and "head" not in label
+    script.send("alice", "group:bob,carol", "x" * 250_000)
+    script.wait(250_000 / limits.SLOWEST_LINK_BYTES_PER_SECOND)
+    assert not any(
+        "nudge" in label or "NEXT_ROUND" in label for label in script.said[-30:] if " h1 " in label
+    )

@@ -103,7 +103,7 @@ class Conversation:
                 self._receive_bundle(sender, message, size)
             case Head():
                 arrived = self._catch_up.heard_head(sender, message)
-                if message.records == self.head.records:
+                if message.records == self.head.records and not message.ask:
                     self._voting.heard_from(sender)
                 if arrived and self.patience.waited > limits.DIRECT_DELAY:
                     self._voting.resend(everything=True)  # while it was behind, it could use none of it

@@ -36,7 +36,7 @@ class Timeouts:
         self._present.add(sender)
 
     def run(self, travelling: int, next_round_may_help: bool) -> None:
-        """`travelling` is the size of the proposal that a tick would send again."""
+        """`travelling` is the size of the record that some member may still be downloading."""
         woken, self._may_help = next_round_may_help and not self._may_help, next_round_may_help
         grown, self._travelling = travelling > self._travelling + STRIDE, travelling
         least = self._least()

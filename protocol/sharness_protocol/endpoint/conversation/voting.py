@@ -86,7 +86,7 @@ class Voting:
 
     def receive(self, sender: str, bundle: Bundle) -> None:
         agreement, proposer = self.agreement, self._proposer
-        self.heard_from(sender)
+        self._timeouts.heard(sender)
         if proposal := bundle.proposal:
             self._turns.saw(sender, bundle.height)
             agreement.consider(sender, proposal, proposer.body if proposal == proposer.proposal else None)
@@ -153,9 +153,10 @@ class Voting:
         if self.outstanding and self._seat.ready:
             body = self._proposer.body
             restless = body is not None and self._outbox.has_given_up(body.opened)
-            self._timeouts.run(
-                body.opened.size if body else 0, restless or not self.agreement.lacks_only_votes
+            largest = max(
+                (one.opened.size for one in (body, *self.agreement.kept().values()) if one), default=0
             )
+            self._timeouts.run(largest, restless or not self.agreement.lacks_only_votes)
         else:
             self._timeouts.stop()
             self._scope.cancel_timer("grace")
