@@ -84,16 +84,9 @@ def _app(name: str, help: str | None) -> App:
     return App(
         name=name,
         help=help,
-        version=_version,
         default_parameter=Parameter(negative=()),
         result_action="return_int_as_exit_code_else_zero",
     )
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("sharness")
 
 
 def _run(app: App) -> NoReturn:

@@ -1,6 +1,7 @@
 """Notes as Prometheus metrics. The only label is the local actor, so no peer or conversation shows."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
@@ -40,12 +41,10 @@ class Metrics:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._families: dict[str, Any] = {}
-        self._recorders: dict[tuple[str, str], Callable[[float], None]] = {}
+        self._recorder = cache(self._new_recorder)
 
     def note(self, actor: str, name: str, value: float) -> None:
-        if (record := self._recorders.get((actor, name))) is None:
-            record = self._recorders[actor, name] = self._recorder(actor, name)
-        record(value)
+        self._recorder(actor, name)(value)
 
     def expose(self, readings: dict[str, Reading]) -> bytes:
         for actor, reading in readings.items():
@@ -54,7 +53,7 @@ class Metrics:
                 self.note(actor, name, value)
         return generate_latest(self._registry)
 
-    def _recorder(self, actor: str, name: str) -> Callable[[float], None]:
+    def _new_recorder(self, actor: str, name: str) -> Callable[[float], None]:
         common: dict[str, Any] = {
             "labelnames": ["actor"],
             "namespace": "sharness",

@@ -1,7 +1,6 @@
 """Where everything lives in a state folder, and the settings files in it."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -46,35 +45,17 @@ class Published(files.Versioned, frozen=True, kw_only=True):
     url: str
 
 
-@dataclass(frozen=True)
 class ActorFolder:
     """The files of one actor. Each kind of actor uses some of them."""
 
-    path: Path
-
-    @property
-    def settings(self) -> Path:
-        return self.path / "settings.json"
-
-    @property
-    def published(self) -> Path:
-        return self.path / "published.json"
-
-    @property
-    def key(self) -> Path:
-        return self.path / "private.key"
-
-    @property
-    def store(self) -> Path:
-        return self.path / "store.db"
-
-    @property
-    def policy(self) -> Path:
-        return self.path / "policy.toml"
-
-    @property
-    def search_index(self) -> Path:
-        return self.path / "search.db"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = path / "settings.json"
+        self.published = path / "published.json"
+        self.key = path / "private.key"
+        self.store = path / "store.db"
+        self.policy = path / "policy.toml"
+        self.search_index = path / "search.db"
 
     def token(self, kind: str) -> Path:
         """`runtime` or `owner` for an endpoint, and `admission` for a Registry."""
@@ -93,9 +74,12 @@ class ActorFolder:
         return secret
 
 
-@dataclass(frozen=True)
 class StateFolder:
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = path / "cluster.json"
+        self.registry = ActorFolder(path / "registry")
+        self.router = ActorFolder(path / "router")
 
     @classmethod
     def find(cls, given: str | os.PathLike[str] | None = None) -> "StateFolder":
@@ -106,18 +90,6 @@ class StateFolder:
 
             path = user_state_dir("sharness")
         return cls(Path(os.path.expanduser(path)).resolve())
-
-    @property
-    def manifest(self) -> Path:
-        return self.path / "cluster.json"
-
-    @property
-    def registry(self) -> ActorFolder:
-        return ActorFolder(self.path / "registry")
-
-    @property
-    def router(self) -> ActorFolder:
-        return ActorFolder(self.path / "router")
 
     def agent(self, name: str) -> ActorFolder:
         return ActorFolder(self.path / "agents" / name)
