@@ -63,7 +63,6 @@ class Actor:
         self._alarms: list[tuple[float, str]] = []
         self._callers: dict[int, Callable[[Any], None]] = {}
         self._request_ids = count(1)
-        self._spoke = False
         self._stopped = False
 
     async def run(self, *, task_status: trio.TaskStatus[str | None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -146,15 +145,8 @@ class Actor:
             else:
                 break
         if self._storage:
-            if self._spoke:
-                # The commit blocks this thread, so let what is ready reach the sockets first.
-                for _ in range(3):
-                    await trio.lowlevel.checkpoint()
             requests, self._storage = list(self._storage), deque()
-            self._spoke = False
             await self._store(requests)
-        else:
-            self._spoke = False
 
     async def _store(self, requests: list[n.StorageRequest]) -> None:
         assert self._disk is not None, "this Node stores things, so its actor needs a Disk"
@@ -167,7 +159,6 @@ class Actor:
                 case n.Reply(request, result):
                     self._callers.pop(request)(result)
                 case n.Send(link, message):
-                    self._spoke = True
                     self._links.send(link, message)
                 case n.Write() | n.Read() | n.Scan() | n.Claim():
                     self._storage.append(effect)
