@@ -1,15 +1,18 @@
-"""The first rules for schemas give the verdicts of the release itself, on schemas drawn at random."""
+"""Schemas beside the release: the first rules give its very verdicts, and it refuses the standard ones."""
 
 import sys
 from random import Random
 
 import pytest
 
-from integration.released_nodes import RELEASED, load, released
+from integration.released_nodes import RELEASED, load, released, released_node
 from integration.released_source import extract
+from script import Script
 from sharness_protocol.core import limits
+from sharness_protocol.endpoint.switchboard import Endpoint
 from sharness_protocol.norms import schemas
 from sharness_protocol.norms.schemas import FIRST, misfit, schema_problem
+from watched import data, reason
 
 PIECES = (
     r"a b A é k . ^ $ | ( ) (?: (?i) (?m) (?s) (?i: (?-i) (?P<n> * + ? *? {2} {1,2} {2,} {,2} {0} { [ ] [^ - "
@@ -93,3 +96,28 @@ def test_keywords_and_steps(release, monkeypatch):
             fits.append(release.misfit(schema, value) is None)
             assert (misfit(schema, value, FIRST) is None) == fits[-1], (schema, value, steps)
     assert min(fits.count(True), fits.count(False)) > 500
+
+
+def with_released_bob(monkeypatch):
+    def endpoint(settings, policy):
+        return released_node("bob") if settings.name == "bob" else Endpoint(settings, policy)
+
+    monkeypatch.setattr("script.Endpoint", endpoint)
+    return Script("alice", "bob")
+
+
+@pytest.mark.parametrize("kind", ["gather", "all_gather"])
+def test_a_released_member_is_named_and_then_asked_what_it_can_judge(release, monkeypatch, kind):
+    script = with_released_bob(monkeypatch)
+
+    def ask(schema):
+        operation = {"kind": kind, "deadline_seconds": 60, "schema": schema}
+        return script.send("alice", "agent:bob", "?", operation=operation)[0]
+
+    assert reason(ask({"type": "integer"})) == "sent"
+    failure = ask({"multipleOf": 0.01})
+    assert failure.reason == "unsupported" and "agent:bob must upgrade" in failure.message
+    id = ask({"uniqueItems": True}).operation_id
+    assert reason(script.send("bob", "agent:alice", data([1, 2]), answers=id)[0]) == "sent"
+    script.wait(1)
+    assert script.inbox("alice")[-1]["outcomes"]["agent:bob"]["value"] == [1, 2]

@@ -205,20 +205,20 @@ def test_the_first_rules_stop_too_where_only_yes_or_no_is_asked(around):
 
 
 @pytest.mark.parametrize(
-    ("schema", "rules", "beside_release"),
+    ("schema", "rules"),
     [
-        ({"uniqueItems": False, "title": "[]", "const": "[]", "minimum": 0.1}, FIRST, FIRST),
-        ({"uniqueItems": True, "maxItems": 256}, FIRST, FIRST),
-        ({"uniqueItems": True, "maxItems": 257}, STANDARD, FIRST),
-        ({"uniqueItems": True, "items": {"enum": list(range(257))}}, STANDARD, FIRST),
-        ({"uniqueItems": True, "items": {"enum": []}}, STANDARD, FIRST),
-        ({"multipleOf": 1 / 1024}, STANDARD, FIRST),
-        ({"multipleOf": 1 / 2048}, STANDARD, STANDARD),
-        ({"pattern": r"\[]"}, FIRST, FIRST),
-        ({"pattern": "[]a]"}, STANDARD, STANDARD),
-        ({"pattern": r"^\pL{20}(a|b)*\b"}, FIRST, FIRST),
-        *(({"pattern": rf"(\b|\pL){counts}"}, STANDARD, STANDARD) for counts in ("{0,40}", "{40,}")),
+        ({"uniqueItems": False, "title": "[]", "const": "[]", "minimum": 0.1}, FIRST),
+        ({"uniqueItems": True, "maxItems": 256}, FIRST),
+        ({"uniqueItems": True, "maxItems": 257}, FIRST),
+        ({"uniqueItems": True, "items": {"enum": list(range(257))}}, FIRST),
+        ({"uniqueItems": True, "items": {"enum": []}}, FIRST),
+        ({"multipleOf": 1 / 1024}, FIRST),
+        ({"multipleOf": 1 / 2048}, STANDARD),
+        ({"pattern": r"\[]"}, FIRST),
+        ({"pattern": "[]a]"}, STANDARD),
+        ({"pattern": r"^\pL{20}(a|b)*\b"}, FIRST),
+        *(({"pattern": rf"(\b|\pL){counts}"}, STANDARD) for counts in ("{0,40}", "{40,}")),
     ],
 )
-def test_the_first_rules_are_named_only_where_they_are_sure(schema, rules, beside_release):
-    assert (rules_for([schema]), rules_for([schema], beside_release=True)) == (rules, beside_release)
+def test_the_first_rules_are_named_only_where_they_are_sure(schema, rules):
+    assert rules_for([schema]) == rules

@@ -75,7 +75,7 @@ def tree(depth):
     ],
 )
 def test_a_schema_is_judged_as_its_draft_says(schema, fits, fails):
-    question = Question("gather", 5, schema).settled()
+    question = Question("gather", 5, schema, schema_rules=STANDARD)
     assert question.problem() is None
     assert question.outcome([data_part(fits)])["status"] == "answered"
     assert question.outcome([data_part(fails)])["status"] == "invalid"
@@ -115,26 +115,26 @@ def test_a_fault_in_an_optional_field_names_its_place():
 
 
 @pytest.mark.parametrize(
-    ("schema", "rules", "beside_release"),
+    ("schema", "rules"),
     [
-        ({"enum": ["tea", "coffee"]}, FIRST, FIRST),
-        (DRAFT_7 | {"properties": {"a": {"pattern": r"^\p{L}\d+\.$"}}, "required": ["a"]}, FIRST, FIRST),
-        ({"items": {"enum": [1, 2]}, "uniqueItems": True}, FIRST, FIRST),
-        ({"maxItems": 9, "uniqueItems": True, "items": {"multipleOf": 5}}, FIRST, FIRST),
-        ({"uniqueItems": True}, STANDARD, FIRST),
-        ({"pattern": r"^\S+@.+$"}, STANDARD, FIRST),
-        ({"multipleOf": 0.5}, STANDARD, FIRST),
-        (PRICE, STANDARD, STANDARD),
-        ({"pattern": r"^\p{L}{1,64}$"}, STANDARD, STANDARD),
-        ({"pattern": "[^]a]"}, STANDARD, STANDARD),
-        ({"items": {"$ref": "#"}}, STANDARD, STANDARD),
-        (DRAFT_7 | {"dependencies": {"a": ["b"]}}, STANDARD, STANDARD),
-        (DRAFT_7 | {"contains": {}, "minContains": 2}, STANDARD, STANDARD),
+        ({"enum": ["tea", "coffee"]}, FIRST),
+        (DRAFT_7 | {"properties": {"a": {"pattern": r"^\p{L}\d+\.$"}}, "required": ["a"]}, FIRST),
+        ({"items": {"enum": [1, 2]}, "uniqueItems": True}, FIRST),
+        ({"maxItems": 9, "uniqueItems": True, "items": {"multipleOf": 5}}, FIRST),
+        ({"uniqueItems": True}, FIRST),
+        ({"pattern": r"^\S+@.+$"}, FIRST),
+        ({"multipleOf": 0.5}, FIRST),
+        (PRICE, STANDARD),
+        ({"pattern": r"^\p{L}{1,64}$"}, STANDARD),
+        ({"pattern": "[^]a]"}, STANDARD),
+        ({"items": {"$ref": "#"}}, STANDARD),
+        (DRAFT_7 | {"dependencies": {"a": ["b"]}}, STANDARD),
+        (DRAFT_7 | {"contains": {}, "minContains": 2}, STANDARD),
     ],
 )
-def test_the_standard_rules_are_named_only_where_they_matter(schema, rules, beside_release):
+def test_the_standard_rules_are_named_only_where_they_matter(schema, rules):
     assert schema_problem(schema) is None
-    assert (rules_for([schema]), rules_for([schema], beside_release=True)) == (rules, beside_release)
+    assert rules_for([schema]) == rules
     posted = to_json(Question("gather", 5, schema, schema_rules=STANDARD).settled())
     assert ("schema_rules" in posted) == (rules == STANDARD)
 

@@ -50,6 +50,7 @@ ADVICE = {
     "contract": f"{_NOTHING_SENT} Make one of the moves in `contract.allowed`, or wait for your turn.",
     "operation_closed": f"{_NOTHING_SENT} It is too late, or you have answered already. Do not try again.",
     "refused": "The other members declined it, and it was not delivered. Do not send it again.",
+    "unsupported": "It was not delivered. Call once more, and if that fails too, use a simpler schema.",
     "expired": "It was not delivered in time. Send a new message only if it still matters.",
     "overloaded": "This call did nothing. Wait a few seconds, then call again.",
     "unavailable": "This call did nothing. Call again later, and tell your owner if it goes on.",

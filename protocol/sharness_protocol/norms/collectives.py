@@ -33,11 +33,11 @@ class Question(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
     schema_rules: Rules = FIRST
     """Set by the requester's endpoint, with `settled`."""
 
-    def settled(self, *, beside_release: bool = False, at_least: Rules = FIRST) -> "Question":
+    def settled(self, *, at_least: Rules = FIRST) -> "Question":
         """The question as it is posted. `at_least` gives the rules of a contract in force."""
         if self.schema is None:
             return msgspec.structs.replace(self, schema_rules=FIRST)
-        rules = max(at_least, rules_for([self.schema], beside_release=beside_release))
+        rules = max(at_least, rules_for([self.schema]))
         return msgspec.structs.replace(self, schema_rules=rules)
 
     def problem(self) -> str | None:

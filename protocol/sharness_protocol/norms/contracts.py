@@ -88,9 +88,9 @@ class Contract(Clause, frozen=True):
         terms = msgspec.structs.replace(self, schema_rules=FIRST)
         return digest("contract", msgspec.json.encode(terms, order="sorted")).hex()
 
-    def settled(self, *, beside_release: bool = False) -> "Contract":
+    def settled(self) -> "Contract":
         """The contract as it is proposed."""
-        rules = rules_for([schema for _, schema in self._schemas()], beside_release=beside_release)
+        rules = rules_for([schema for _, schema in self._schemas()])
         return msgspec.structs.replace(self, schema_rules=rules)
 
     def _schemas(self) -> list[tuple[str, Schema]]:

@@ -86,3 +86,14 @@ def read_control(post: Post) -> Control | None:
     if bool(post.content) != isinstance(control, Request | Answer | Reveal):
         raise msgspec.ValidationError("the content does not suit the control")
     return control
+
+
+def names_schema_rules(post: Post) -> bool:
+    """Whether the first release will refuse this post of ours, as a control that it does not know."""
+    control = post.control or {}
+    terms = control.get("question") or control.get("contract")
+    return isinstance(terms, dict) and "schema_rules" in terms
+
+
+def must_upgrade(names: list[str]) -> str:
+    return f"agent:{', agent:'.join(names)} must upgrade sharness to judge this schema as it is written"

@@ -15,6 +15,7 @@ from ..core import limits
 from . import controls as c
 from .collectives import Operation, commitment
 from .contracts import Cast, Contract, Move, Run
+from .schemas import FIRST
 
 
 class Objection(Struct, frozen=True):
@@ -104,7 +105,21 @@ class Ledger:
             and self._open_by(post.post.author, gathers=True) >= limits.OPEN_GATHERS
         ):
             return _TOO_MANY
-        return self._objection(post, control)
+        objection = self._objection(post, control)
+        if objection is None and now is not None and isinstance(control, c.Answer | c.Reveal):
+            declined = isinstance(control, c.Answer) and control.decline
+            if not declined and self.operations[control.operation].question.is_undecided(post.post.content):
+                return Objection("invalid_content", "checking the answer takes too many steps")
+        return objection
+
+    @property
+    def only_first_rules(self) -> bool:
+        """Whether a quorum could pass a request that a member of the first release would ignore.
+
+        It cannot have accepted a contract that names the standard rules.
+        """
+        run = self.contracts.run
+        return len(self.members) > 3 and (run is None or run.contract.schema_rules == FIRST)
 
     def _open_by(self, author: str, *, gathers: bool) -> int:
         operations = self.operations.values()
@@ -116,6 +131,10 @@ class Ledger:
             case None:
                 return self._breach(post, None)
             case c.Request(question, deadline_at):
+                if question.schema_rules != FIRST and self.only_first_rules:
+                    return Objection(
+                        "invalid_control", "a group of four or more uses the first rules for schemas"
+                    )
                 if problem := question.problem():
                     return Objection("invalid_content", problem)
                 if deadline_at != post.post.sent_at + round(1000 * question.deadline_seconds):

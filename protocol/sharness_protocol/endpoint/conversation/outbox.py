@@ -19,6 +19,7 @@ from ...core import limits
 from ...core.encoding import ordinal
 from ...core.failures import Failure
 from ...core.node import Rows
+from ...norms.controls import must_upgrade, names_schema_rules
 from ..store import tables as t
 from ..store.rows import Offered, Receipt, StoredPost
 from ..store.scope import Scope
@@ -248,6 +249,9 @@ class Outbox:
         why = ("refused", "{who} refused to sign it")
         reason, message = _WHY.get(reasons.pop(), why) if len(reasons) == 1 else why
         message += "; this machine's clock disagrees with that of {who}, so check both" if skewed else ""
+        behind = sorted(name for name, one in refusals.items() if one.stance.reason == "invalid_control")
+        if behind and names_schema_rules(said):
+            reason, message = "unsupported", must_upgrade(behind)
         self._report(PostFailed(entry.post, entry.receipt, reason, message.format(who=who), skewed))
 
     def _set_offered(self, offered: Offered) -> None:

@@ -18,6 +18,7 @@ from ...identity.addresses import format_address, parse_address
 from ...norms import controls as c
 from ...norms.collectives import Question, commitment
 from ...norms.contracts import to_json
+from ...norms.schemas import FIRST
 from ..api import DecideContract, ProposeContract, SendPost
 from ..conversation.log import Conversation
 from ..gatekeeper import Gatekeeper
@@ -81,13 +82,24 @@ def make_draft(asked: Asked, me: str, at: float) -> Draft:
         question = msgspec.convert(asked.operation, Question)
     except msgspec.ValidationError as error:
         raise _invalid(f"operation is malformed: {error}") from None
-    if problem := question.problem():
+    if problem := question.settled().problem():
         raise _invalid(problem)
     return Draft(asked, names, address, content, at, asked.key, question)
 
 
 def _is_unicode(text: str) -> bool:
     return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
+
+
+def _settled(question: Question, conversation: Conversation) -> Question:
+    ledger = conversation.duties.ledger
+    if ledger.only_first_rules:
+        question = msgspec.structs.replace(question, schema_rules=FIRST)
+        if problem := question.problem():
+            raise _invalid(f"{problem}, in a group of four or more: use gather, or a contract")
+        return question
+    rules = ledger.contracts.run.contract.schema_rules if ledger.contracts.run else FIRST
+    return question.settled(at_least=rules)
 
 
 def compose(io: Io, draft: Draft, conversation: Conversation) -> tuple[OpenPost, Secret | None]:
@@ -98,14 +110,15 @@ def compose(io: Io, draft: Draft, conversation: Conversation) -> tuple[OpenPost,
     limit: list[int] = []
     if isinstance(asked, ProposeContract):
         cast = {role.strip().lower(): list(map(parse_agent, names)) for role, names in asked.cast.items()}
-        control = c.Propose(asked.contract, cast)
+        control = c.Propose(asked.contract.settled(), cast)
     elif isinstance(asked, DecideContract):
         control = _decision(asked, conversation)
     else:
         if asked.expires_in is not None:
             limit.append(now + round(1000 * asked.expires_in))
         if draft.question:
-            control = c.Request(draft.question, now + round(1000 * draft.question.deadline_seconds))
+            question = _settled(draft.question, conversation)
+            control = c.Request(question, now + round(1000 * question.deadline_seconds))
             limit.append(control.deadline_at)
         elif asked.answers is not None:
             control, secret, deadline_at = _answer(

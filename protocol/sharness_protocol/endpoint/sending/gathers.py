@@ -71,7 +71,8 @@ class Gathers:
             self._receipts.certified(gather.receipt)
         elif failed:
             late = self._io.now >= gather.deadline_at
-            gather.outcomes[peer] = {"status": "no_answer", "reason": "expired" if late else "refused"}
+            refusal = "unsupported" if failed.reason == "unsupported" else "refused"
+            gather.outcomes[peer] = {"status": "no_answer", "reason": "expired" if late else refusal}
             if not gather.confirmed and not gather.uncertified:
                 gather.concluded = True
                 why = (
@@ -79,7 +80,7 @@ class Gathers:
                     if late
                     else ("refused", "every member refused it")
                 )
-                if failed.blames_clock or failed.reason == "cancelled":
+                if failed.blames_clock or failed.reason in ("cancelled", "unsupported"):
                     why = failed.reason, failed.message
                 self._receipts.failed(gather.receipt, gather.names, *why)
         self._progress(gather)

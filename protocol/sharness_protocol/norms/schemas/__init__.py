@@ -9,7 +9,6 @@ No library does the checking, since none can bound its own work or be held to on
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import msgspec
 
@@ -89,14 +88,14 @@ def _misfits(case: bytes, rules: Rules) -> tuple[str, ...]:
     return tuple(found)
 
 
-def rules_for(schemas: Sequence[Schema], *, beside_release: bool = False) -> Rules:
+def rules_for(schemas: Sequence[Schema]) -> Rules:
     """The first rules if they give the standard verdicts on these schemas, and otherwise the standard ones.
 
-    `beside_release` says that a member is known to run the first release. Then the first rules will also do
+    Any member may run the first release, so the first rules will also do
     if they are wrong only about rare values: sets of hundreds, unusual white space, and enormous numbers.
     """
     try:
-        (first, old), (standard, new) = _read(schemas, FIRST), _read(schemas, STANDARD)
+        (first, old), (standard, _) = _read(schemas, FIRST), _read(schemas, STANDARD)
     except (Unusable, TooCostly):
         return STANDARD
     if [one.applied for one in first] != [one.applied for one in standard]:
@@ -104,17 +103,10 @@ def rules_for(schemas: Sequence[Schema], *, beside_release: bool = False) -> Rul
     if not all(pattern.suits_re2() for pattern in old.values()):
         return STANDARD
     for reading in standard:
-        for pointer, name, setting in reading.applied:
+        for _, name, setting in reading.applied:
             if name == "multipleOf" and setting * 1024 % 1:  # 0.5 is exact in binary, and 0.1 is not
                 return STANDARD
             if name == "pattern" and "[]" in setting.replace("[^", "[").replace("\\[", ""):
-                return STANDARD
-            rare = (
-                (name == "multipleOf" and type(setting) is float)
-                or (name == "pattern" and not old[setting].same_as(new[setting]))
-                or (name == "uniqueItems" and setting and not _is_small(reading, pointer))
-            )
-            if rare and not beside_release:
                 return STANDARD
     return FIRST
 
@@ -123,13 +115,3 @@ def _read(schemas: Sequence[Schema], rules: Rules) -> tuple[list[Reading], Patte
     work = Work(limits.SCHEMA_WORK // 2)
     patterns = Patterns(rules, work)
     return [Reading(schema, rules, work, patterns) for schema in schemas], patterns
-
-
-def _is_small(reading: Reading, pointer: str) -> bool:
-    """Whether the set at `pointer` is bounded, well within the steps that the first rules allow."""
-    settings: dict[tuple[str, str], Any] = {
-        (place, name): setting for place, name, setting in reading.applied
-    }
-    choices = settings.get((f"{pointer}/items", "enum"))
-    most = settings.get((pointer, "maxItems"), choices and len(choices))
-    return most is not None and most != [] and bool(most <= 256)

@@ -217,9 +217,6 @@ class Pattern:
             holding = [old | bit * new for old, new in zip(holding, look.ends(kinds, holding), strict=True)]
         return holding
 
-    def same_as(self, other: "Pattern") -> bool:
-        return self.syntax.tree == other.syntax.tree
-
     def suits_re2(self) -> bool:
         """Whether RE2 would surely compile it in the memory that the first release allows."""
         return _instructions(self.syntax.tree) <= _RE2_INSTRUCTIONS
