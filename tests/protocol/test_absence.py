@@ -326,3 +326,43 @@ def test_a_member_that_is_still_downloading_ends_no_round_by_speaking():
     assert not any(
         "nudge" in label or "NEXT_ROUND" in label for label in script.said[-30:] if " h1 " in label
     )
+
+
+def test_after_a_collision_a_short_turn_still_sends_the_whole_outbox():
+    script = Watched("alice", "bob")
+    script.send("alice", "agent:bob", "genesis")
+    script.crash("bob")
+    for number in range(6):
+        script.send("alice", "agent:bob", str(number), timeout=0)
+        script.wait(0)
+    script.crash("alice")
+    script.restart("router")
+    script.start("bob")
+    for number in range(16):
+        script.send("bob", "agent:alice", f"{number} " + "x" * 250_000, timeout=0)
+        script.wait(0)
+    script.crash("bob")
+    got = []
+    for _ in range(4):
+        for name in script.names:
+            script.start(name)
+            script.wait(20)
+            if name == "alice":
+                got.append(script.records("alice") and len(tables.INBOX.all(script.storage[name].rows)))
+            script.crash(name)
+    assert got[2] == 16, got
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_a_first_post_refused_in_a_later_round_does_not_wedge_the_group(size):
+    script = Watched(*(names := ("alice", "bob", "carol", "dave")[:size]))
+    to = "group:" + ",".join(names)
+    script.set_policy("bob", "sign.deny_text = 'veto'")
+    script.crash("carol")
+    for text in "veto 1", "veto 2", "fine":
+        script.send("alice", to, text, timeout=0)
+        script.wait(5)
+    script.restart("router")  # carol never sees a GENESIS proposal
+    script.start("carol")
+    script.wait(86400)
+    assert script.texts("carol") == ["fine"], script.said[-4:]

@@ -267,9 +267,16 @@ class Agreement:
         self._stage()
         self.enter(self.tally.round_reached_by(self.members.f + 1))
 
+    @property
+    def may_give_up_round(self) -> bool:
+        """Waiting for a quorum keeps a cut-off member from running ahead of where the others can follow.
+
+        Where the quorum is everyone they follow anyone, and a lost round must not wait for one who is away.
+        """
+        return self.justified >= self.round or (not self.members.f and self.tally.is_lost(self.round))
+
     def give_up_round(self) -> None:
-        # Waiting for a quorum keeps a cut-off member from running ahead of where the others can follow.
-        if self.justified >= self.round:
+        if self.may_give_up_round:
             self.enter(self.round + 1)
 
     def decision(self) -> tuple[CertifiedRecord, Body] | None:

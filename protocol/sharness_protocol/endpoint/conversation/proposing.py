@@ -36,6 +36,9 @@ class Proposer:
         self.body: Body | None = None
         self.leading = self._unsent = False
         self._round = -1
+        if not self.chain:  # what was waiting now goes in this height's record
+            self._may_extend = False
+            self._scope.cancel_timer("chain")
 
     def follow(self, committed: bytes) -> Link | None:
         """Take up what was proposed for the height that has just begun, if it still fits."""
@@ -62,8 +65,8 @@ class Proposer:
         if self.proposal is None:
             self._round = -1  # its post failed, maybe unseen by most: the round needs another
 
-    def stalled(self) -> None:
-        self._may_extend = self._repairing = True
+    def stalled(self, *, repair: bool) -> None:
+        self._may_extend, self._repairing = True, self._repairing or repair
 
     def post_failed(self, post: bytes) -> None:
         if self.proposal and post in self.proposal.signed.record.posts:
@@ -200,12 +203,13 @@ class Proposer:
         chain, now = self.chain, self._duties.now
         if chain.full or not self._outbox.has_posts_after(chain.tip if chain else base):
             return
-        # A moment's delay gathers posts into fewer records. If the peer wants a turn, a tick must pass.
+        # A moment's delay gathers posts into fewer records. A longer one lets the peer have a turn.
         unopposed = self._unopposed(base.signed.record.author)
         gathered = unopposed and self._outbox.unoffered >= limits.PIPELINE_POSTS // 2
         if not (self._may_extend or self._outbox.hurried or gathered):
-            if unopposed and not self._scope.has_timer("chain"):
-                self._scope.set_timer("chain", limits.CHAIN_DELAY, self._allow_extending)
+            if not self._scope.has_timer("chain"):
+                delay = limits.CHAIN_DELAY if unopposed else limits.DIRECT_DELAY / 2
+                self._scope.set_timer("chain", delay, self._allow_extending)
             return
         self._may_extend = False
         ledger = self._forecast or self._foresee(base)
@@ -244,7 +248,7 @@ class Proposer:
         return ledger
 
     def _allow_extending(self) -> None:
-        self._may_extend = self._outbox.unoffered > 0
+        self._may_extend = True
 
     def _abandon_chain(self) -> None:
         self.chain.abandon()

@@ -112,8 +112,7 @@ class Voting:
         if self.outstanding:
             self._nudge, self._resend_chain = True, self._resend_chain or everything
             self._proposer.resend()
-            if not everything:
-                self._proposer.stalled()
+            self._proposer.stalled(repair=not everything)
 
     def advance(self, *, may_propose: bool) -> tuple[CertifiedRecord, Body] | None:
         """Do all that can be done, and return the height's record if it is decided."""
@@ -180,7 +179,7 @@ class Voting:
             agreement.advance()
             # A lost round is left at once, but only so often. Whatever lost it may just repeat itself, and
             # then rounds would spin as fast as the network. Past this pace, the next tick ends it.
-            lost = agreement.tally.is_lost(agreement.round) and agreement.justified >= agreement.round
+            lost = agreement.tally.is_lost(agreement.round) and agreement.may_give_up_round
             if lost and self._pace.take(1, self._io.now):
                 agreement.give_up_round()
             if agreement.round != self._round:
