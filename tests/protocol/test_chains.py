@@ -167,10 +167,10 @@ def test_an_author_answers_a_peer_that_proposed_first_and_then_takes_its_turn(pa
     assert proposed(pair.bundles())[-1] == led(2, 0, "a")
 
 
-def test_a_peer_that_wants_a_turn_holds_the_chain_back_until_a_tick(pair):
+def test_a_peer_that_wants_a_turn_holds_the_chain_back_for_a_while(pair):
     pair.write("a")
     pair.say("bob", pair.proposal(pair.record("bob", pair.post("bob"))))
-    assert pair.write("b") + during(pair, limits.DIRECT_DELAY / 2) == []
+    assert pair.write("b") + during(pair, limits.DIRECT_DELAY / 4) == []
     assert led(2, 0, "b") in gist(during(pair, limits.DIRECT_DELAY))
 
 

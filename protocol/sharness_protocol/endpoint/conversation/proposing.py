@@ -212,6 +212,7 @@ class Proposer:
                 self._scope.set_timer("chain", delay, self._allow_extending)
             return
         self._may_extend = False
+        self._scope.cancel_timer("chain")
         ledger = self._forecast or self._foresee(base)
         while not chain.full:
             tip = chain.tip if chain else base
