@@ -23,3 +23,7 @@ def command(owner: Owner) -> None:
 @tool("owner")
 async def logic(context: Context) -> Released:
     return Released(await context.actor.call(api.ReadHeld()))  # type: ignore[arg-type]
+
+
+def in_the_node(caller: api.Caller[int]) -> None:
+    caller.reply("three")  # type: ignore[arg-type]

@@ -1,5 +1,7 @@
 """What an agent is told about its sends, and what it may ask."""
 
+import inspect
+
 import pytest
 from msgspec.structs import replace
 
@@ -8,6 +10,7 @@ from sharness_protocol.communication.content import text_part
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.switchboard import Endpoint
 from watched import TRIO, Watched, data, reason
 
 HELLO = api.SendPost("agent:bob", "hello")
@@ -300,3 +303,8 @@ def test_sends_that_wait_for_the_same_cards_share_one_lookup_and_its_failure():
     assert list(map(reason, results)) == ["unavailable"] * 3
     script.start("registry")
     assert list(map(reason, script.ask("alice", HELLO, gather))) == ["sent"] * 2
+
+
+@pytest.mark.parametrize("call", api.Call.__subclasses__(), ids=lambda call: call.__name__)
+def test_the_switchboard_has_a_case_for_every_call(call):
+    assert f"api.{call.__name__}(" in inspect.getsource(Endpoint._serve)

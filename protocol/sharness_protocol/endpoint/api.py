@@ -7,6 +7,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from ..core.failures import Failure
+from ..core.io import Io
+from ..core.node import Reply
 from ..identity.cards import Card
 from ..norms.contracts import Contract
 
@@ -72,6 +75,18 @@ class Status(Struct, frozen=True):
 
 class Call(Struct, Generic[Result], frozen=True):
     """Something to ask of an Endpoint."""
+
+
+class Caller(Generic[Result]):
+    """Whoever made a `Call[Result]`. It is the only way to answer one, so mypy checks the answer."""
+
+    __slots__ = ("_io", "_request")
+
+    def __init__(self, io: Io, request: int, call: Call[Result]) -> None:
+        self._io, self._request = io, request
+
+    def reply(self, result: Result | Failure) -> None:
+        self._io.emit(Reply(self._request, result))
 
 
 class SendPost(Call[Sent], frozen=True, forbid_unknown_fields=True):

@@ -11,14 +11,14 @@ from ..communication.records import Post
 from ..core import limits
 from ..core.encoding import ordinal
 from ..core.io import Io
-from ..core.node import PolicyChanged, Reply, Rows, Screen, Verdict
+from ..core.node import PolicyChanged, Rows, Screen, Verdict
 from ..core.rates import Bucket
 from ..firewall.credentials import read_credentials
 from ..firewall.pace import Pace
 from ..firewall.policy import Gate, Policy, Subject
 from ..firewall.words import words_of
 from ..firewall.work import Work
-from .api import Decision
+from .api import Caller, Decision
 from .store import tables as t
 
 Screened = Callable[[str | None], object]
@@ -127,9 +127,9 @@ class Gatekeeper:
             self._io.delete(t.DECISIONS.key(ordinal(self._last_decision - limits.DECISIONS)))
         self._io.note(f"firewall_{action}")
 
-    def read_log(self, request: int, limit: int) -> None:
+    def read_log(self, caller: Caller[list[Decision]], limit: int) -> None:
         def found(rows: Rows) -> None:
-            self._io.emit(Reply(request, list(t.DECISIONS.all(rows).values())))
+            caller.reply(list(t.DECISIONS.all(rows).values()))
 
         first = max(0, self._last_decision - max(1, min(limit, limits.INBOX_PAGE)) + 1)
         self._io.scan(t.DECISIONS.prefix, found, start=t.DECISIONS.key(ordinal(first)))

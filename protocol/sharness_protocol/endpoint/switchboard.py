@@ -6,6 +6,7 @@ words that wait for it.
 """
 
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -157,40 +158,43 @@ class Endpoint:
             self._loader.receive(arrival)
 
     def _serve(self, request: int, body: object) -> None:
+        def caller(call: api.Call[api.Result]) -> api.Caller[api.Result]:
+            return api.Caller(self._io, request, call)
+
         match body:
             case api.SendPost() | api.ProposeContract() | api.DecideContract():
-                self._intake.submit(request, body)
+                self._intake.submit(caller(body), body)
             case api.ReadInbox(after, limit):
-                self._inbox.read(request, after, limit)
+                self._inbox.read(caller(body), after, limit)
             case api.Acknowledge(ids):
-                self._inbox.acknowledge(request, ids)
+                self._inbox.acknowledge(caller(body), ids)
             case api.Register(credential):
-                self._registry.register(request, credential)
+                self._registry.register(caller(body), credential)
             case api.SearchAgents(prefix, after):
-                self._registry.browse(request, prefix, after)
+                self._registry.browse(caller(body), prefix, after)
             case api.GetStatus():
-                self._io.emit(n.Reply(request, self._status()))
+                caller(body).reply(self._status())
             case api.ReadHeld():
-                self._held.read(request, body)
+                self._held.read(caller(body), body)
             case api.ReleaseOrDrop():
-                self._held.release_or_drop(request, body)
+                self._held.release_or_drop(caller(body), body)
             case api.ReadOutbox():
-                self._unsent.read(request, body)
+                self._unsent.read(caller(body), body)
             case api.CancelPost(post_id):
-                self._unsent.cancel(request, post_id)
+                self._unsent.cancel(caller(body), post_id)
             case api.ReadDecisions(limit):
-                self._gates.read_log(request, limit)
+                self._gates.read_log(caller(body), limit)
             case api.ReadContracts(address):
                 names = parse_address(address, self._settings.name)
                 id = conversation_id(self._settings.registry_key, names)
-                self._loader.open(id, partial(self._describe_contracts, request, id))
+                self._loader.open(id, partial(self._describe_contracts, caller(body), id))
             case _:
                 raise Failure("invalid_request", f"an Endpoint takes no {type(body).__name__}")
 
-    def _describe_contracts(self, request: int, id: bytes) -> None:
+    def _describe_contracts(self, caller: api.Caller[dict[str, Any]], id: bytes) -> None:
         conversation = self._loader.get(id)
         nothing: dict[str, object] = {"in_force": None, "proposed": []}
-        self._io.emit(n.Reply(request, conversation.duties.describe() if conversation else nothing))
+        caller.reply(conversation.duties.describe() if conversation else nothing)
 
     def _status(self) -> api.Status:
         router, registry = self._router, self._registry

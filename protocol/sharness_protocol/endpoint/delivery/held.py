@@ -6,9 +6,9 @@ from msgspec import Struct, field
 
 from ...core import limits
 from ...core.io import Io
-from ...core.node import Reply, Rows
+from ...core.node import Rows
 from ...identity.addresses import format_address, parse_address
-from ..api import Held, ReadHeld, ReleaseOrDrop
+from ..api import Caller, Held, ReadHeld, ReleaseOrDrop
 from ..gatekeeper import Gatekeeper
 from ..store import tables as t
 from ..store.rows import Fields
@@ -16,7 +16,7 @@ from .inbox import Inbox, parse_id, scan_page
 
 
 class _Order(Struct):
-    request: int
+    caller: Caller[int]
     release: bool
     ids: set[str] | None
     address: str | None
@@ -44,20 +44,20 @@ class HeldDeliveries:
         t.HELD.put(self._io, Held(id, rule, fields), id)
         self._log("rely" if rule.startswith("rely") else "process", "held", rule, fields)
 
-    def read(self, request: int, query: ReadHeld) -> None:
+    def read(self, caller: Caller[list[Held]], query: ReadHeld) -> None:
         def found(rows: Rows) -> None:
-            self._io.emit(Reply(request, list(t.HELD.all(rows).values())))
+            caller.reply(list(t.HELD.all(rows).values()))
 
         scan_page(self._io, t.HELD.prefix, parse_id(query.after) if query.after else "", query.limit, found)
 
-    def release_or_drop(self, request: int, order: ReleaseOrDrop) -> None:
+    def release_or_drop(self, caller: Caller[int], order: ReleaseOrDrop) -> None:
         ids = None if order.held_ids is None else {parse_id(id) for id in order.held_ids}
         address = (
             None
             if order.address is None
             else format_address(parse_address(order.address, self._me), self._me)
         )
-        self._orders.append(_Order(request, order.release, ids, address))
+        self._orders.append(_Order(caller, order.release, ids, address))
         if len(self._orders) == 1:
             self._scan()
 
@@ -78,7 +78,7 @@ class HeldDeliveries:
         for address in [address for address in self.tripped if address not in waiting.still_held]:
             del self.tripped[address]
             self._io.delete(t.TRIPPED.key(address))
-        self._io.emit(Reply(waiting.request, waiting.count))
+        waiting.caller.reply(waiting.count)
         self._orders.popleft()
         if self._orders:
             self._scan()

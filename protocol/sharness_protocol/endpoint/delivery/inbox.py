@@ -7,8 +7,8 @@ import msgspec
 from ...core import limits
 from ...core.failures import Failure
 from ...core.io import Io, WithRows
-from ...core.node import Deliver, Reply, Rows
-from ..api import InboxPage
+from ...core.node import Deliver, Rows
+from ..api import Caller, InboxPage
 from ..store import tables as t
 from ..store.rows import Fields
 
@@ -39,20 +39,20 @@ class Inbox:
             t.LAST_DELIVERY.put(self._io, self._last)
             self._io.emit(Deliver())
 
-    def read(self, request: int, after: str | None, limit: int) -> None:
+    def read(self, caller: Caller[InboxPage], after: str | None, limit: int) -> None:
         def found(rows: Rows) -> None:
             cursor = next(reversed(rows)).removeprefix(t.INBOX.prefix).decode() if rows else after
-            self._io.emit(Reply(request, InboxPage(list(rows.values()), cursor)))
+            caller.reply(InboxPage(list(rows.values()), cursor))
 
         after = parse_id(after) if after else None
         scan_page(self._io, t.INBOX.prefix, after or "", limit, found)
 
-    def acknowledge(self, request: int, ids: list[str]) -> None:
+    def acknowledge(self, caller: Caller[None], ids: list[str]) -> None:
         if len(ids) > limits.ACK_IDS:
             raise Failure("too_large", f"acknowledge at most {limits.ACK_IDS} deliveries at a time")
         for id in [parse_id(id) for id in ids]:
             self._io.delete(t.INBOX.key(id))
-        self._io.emit(Reply(request, None))
+        caller.reply(None)
 
 
 def scan_page(io: Io, prefix: bytes, after: str, limit: int, then: WithRows) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
@@ -9,7 +10,7 @@ from ...core import limits
 from ...core.encoding import WIRE_VERSION, encode, require
 from ...core.failures import Failure
 from ...core.io import Io
-from ...core.node import Close, Reply, Rows, Send
+from ...core.node import Close, Rows, Send
 from ...identity.cards import Card
 from ...identity.registry_wire import (
     FROM_REGISTRY,
@@ -21,6 +22,7 @@ from ...identity.registry_wire import (
     Lookup,
     enrolment_hash,
 )
+from ..api import Caller
 from ..settings import REGISTRY, Settings
 from ..store import tables as t
 
@@ -41,7 +43,7 @@ class _Question(Struct):
     """Asked again after every reconnect, until it is answered or times out."""
 
     message: Enrol | Lookup | Browse
-    caller: int | _Resolving | None
+    caller: Caller[Any] | _Resolving | None
     sent: bool = False
 
 
@@ -65,21 +67,21 @@ class RegistryLink:
         elif self._settings.credential is not None:
             self._enrol(self._settings.credential, None)
 
-    def register(self, request: int, credential: str | None) -> None:
+    def register(self, caller: Caller[Card], credential: str | None) -> None:
         credential = (credential or self._settings.credential or "").strip()
         if self.card is not None:
-            self._io.emit(Reply(request, self.card))
+            caller.reply(self.card)
         elif not 0 < len(credential) <= _LABEL_LENGTH:
             raise Failure("not_admitted", "registering takes an invitation or the network's admission token")
         else:
-            self._enrol(credential, request)
+            self._enrol(credential, caller)
 
-    def browse(self, request: int, prefix: str, after: str) -> None:
+    def browse(self, caller: Caller[list[Card]], prefix: str, after: str) -> None:
         prefix, after = (text.strip().lower().removeprefix("agent:").strip() for text in (prefix, after))
         if (prefix + after).isascii() and max(len(prefix), len(after)) <= limits.NAME_LENGTH:
-            self._ask(Browse(self._io.next_id(), prefix, after), request)
+            self._ask(Browse(self._io.next_id(), prefix, after), caller)
         else:
-            self._io.emit(Reply(request, []))
+            caller.reply([])
 
     def resolve(self, names: tuple[str, ...], then: Resolved) -> None:
         def found(rows: Rows) -> None:
@@ -114,7 +116,7 @@ class RegistryLink:
                 self._foreign = Failure("wrong_registry", f"the Registry at that address {why}")
                 self._io.emit(Close(REGISTRY))
                 for id, question in list(self._questions.items()):
-                    if isinstance(question.caller, int):
+                    if isinstance(question.caller, Caller):
                         self._finish(id, self._foreign)
             case Cards(id, cards) if self.connected and id in self._questions:
                 require(
@@ -127,7 +129,7 @@ class RegistryLink:
                 self._finish(id, self.denial)
         self._send_questions()
 
-    def _enrol(self, credential: str, caller: int | None) -> None:
+    def _enrol(self, credential: str, caller: Caller[Card] | None) -> None:
         me, own = self._settings, self._settings.keys
         proof = own.sign(enrolment_hash(me.registry_key, me.name, me.principal, own.encryption_key))
         id = self._io.next_id()
@@ -135,7 +137,7 @@ class RegistryLink:
             Enrol(id, me.name, me.principal, own.signing_key, own.encryption_key, credential, proof), caller
         )
 
-    def _ask(self, message: Enrol | Lookup | Browse, caller: int | _Resolving | None) -> None:
+    def _ask(self, message: Enrol | Lookup | Browse, caller: Caller[Any] | _Resolving | None) -> None:
         self._questions[message.id] = _Question(message, caller)
         if caller is not None:
             self._io.set_timer(f"ask/{message.id}", limits.LOOKUP_TIMEOUT, partial(self._give_up, message.id))
@@ -159,8 +161,8 @@ class RegistryLink:
                 result = answer[0]
                 t.SELF.put(self._io, answer[0])
                 self._adopt(answer[0])
-        if isinstance(question.caller, int):
-            self._io.emit(Reply(question.caller, result))
+        if isinstance(question.caller, Caller):
+            question.caller.reply(result)
         elif resolving := question.caller:
             found = self._collect(resolving, answer) if isinstance(answer, list) else answer
             resolving.then(found)

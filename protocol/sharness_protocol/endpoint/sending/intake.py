@@ -14,9 +14,9 @@ from ...communication.members import Members, conversation_id
 from ...core import limits
 from ...core.failures import Failure
 from ...core.io import Io
-from ...core.node import Reply
 from ...firewall.policy import Subject
 from ...identity.cards import Card
+from ..api import Caller, Sent
 from ..conversation.log import Conversation
 from ..gatekeeper import Gatekeeper
 from ..links.registry_link import RegistryLink
@@ -31,7 +31,7 @@ Names = tuple[str, ...]
 
 
 class _Submission(Struct):
-    request: int
+    caller: Caller[Sent]
     draft: Draft
     deadline: float
     reservation: Reservation | None
@@ -70,7 +70,7 @@ class Intake:
         self._arrived: dict[Names, None] = {}
         self._ready: dict[Names, None] = {}
 
-    def submit(self, request: int, asked: Asked) -> None:
+    def submit(self, caller: Caller[Sent], asked: Asked) -> None:
         """Raises `Failure`."""
         me = self._settings.name
         draft = make_draft(asked, me, self._io.local_now)
@@ -80,7 +80,7 @@ class Intake:
         if draft.question and draft.question.kind == "gather":
             targets = [tuple(sorted((name, me))) for name in draft.names if name != me]
         reservation = None if draft.key is None else self._receipts.reserve(draft.key)
-        submission = _Submission(request, draft, self._io.local_now + asked.timeout, reservation, targets)
+        submission = _Submission(caller, draft, self._io.local_now + asked.timeout, reservation, targets)
         self._queues.setdefault(draft.names, deque()).append(submission)
         self._queued += 1
         for names in targets:
@@ -130,7 +130,7 @@ class Intake:
                     if not self._decide(queue[0]):
                         break
                 except Failure as failure:
-                    self._io.emit(Reply(queue[0].request, failure))
+                    queue[0].caller.reply(failure)
                 self._release(queue.popleft())
             if not queue:
                 self._queues.pop(names, None)
@@ -191,10 +191,10 @@ class Intake:
         in_outbox = receipt.post_id in conversation.outbox and not (question and question.kind == "gather")
         if gather or in_outbox:
             self._receipts.wait(
-                submission.request, submission.deadline, receipt, gather or conversation, first=False
+                submission.caller, submission.deadline, receipt, gather or conversation, first=False
             )
         else:
-            self._io.emit(Reply(submission.request, receipt.sent()))
+            submission.caller.reply(receipt.sent())
 
     def _accept(self, submission: _Submission, conversations: list[Conversation]) -> None:
         draft, receipts, first = submission.draft, self._receipts, conversations[0]
@@ -210,7 +210,7 @@ class Intake:
         for conversation in conversations:
             conversation.post(post, None if gather else receipt, secret, hurry=hurry)
         receipts.store(receipt)
-        receipts.wait(submission.request, submission.deadline, receipt, gather or first, first=True)
+        receipts.wait(submission.caller, submission.deadline, receipt, gather or first, first=True)
 
     def _pin(self, names: Names, queue: Names) -> None:
         if (pin := self._pins.get(names)) is None:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from ...core.failures import Failure
 from ...core.io import Io
-from ...core.node import Reply, Rows
-from ..api import Sent
+from ...core.node import Rows
+from ..api import Caller, Sent
 from ..delivery.notices import Delivery, of_failure
 from ..links.router_link import RouterLink
 from ..store import tables as t
@@ -32,8 +32,8 @@ class Reservation(Struct):
     receipt: Receipt | None = None
 
 
-class _Caller(Struct, frozen=True):
-    request: int
+class _Waiting(Struct, frozen=True):
+    caller: Caller[Sent]
     deadline: float
     receipt: Receipt
     progress: Progress
@@ -44,7 +44,7 @@ class Receipts:
         self._io, self._link, self._tell = io, link, tell
         self._reserved: dict[str, Reservation] = {}
         self._unread: dict[str, Reservation] = {}
-        self._callers: dict[str, list[_Caller]] = {}
+        self._callers: dict[str, list[_Waiting]] = {}
         self._undisturbed: set[str] = set()  # posts whose first caller is still waiting
         self._next_sweep = float("inf")
 
@@ -80,9 +80,9 @@ class Receipts:
                 reservation.known, reservation.receipt = True, receipt
 
     def wait(
-        self, request: int, deadline: float, receipt: Receipt, progress: Progress, *, first: bool
+        self, caller: Caller[Sent], deadline: float, receipt: Receipt, progress: Progress, *, first: bool
     ) -> None:
-        self._callers.setdefault(receipt.post_id, []).append(_Caller(request, deadline, receipt, progress))
+        self._callers.setdefault(receipt.post_id, []).append(_Waiting(caller, deadline, receipt, progress))
         if first:
             self._undisturbed.add(receipt.post_id)
         if deadline < self._next_sweep:
@@ -99,8 +99,8 @@ class Receipts:
 
     def _answer(self, receipt: Receipt, result: Sent | Failure) -> None:
         self._undisturbed.discard(receipt.post_id)
-        for caller in self._callers.pop(receipt.post_id, ()):
-            self._io.emit(Reply(caller.request, result))
+        for one in self._callers.pop(receipt.post_id, ()):
+            one.caller.reply(result)
         if not self._callers:
             self._next_sweep = float("inf")
             self._io.cancel_timer(_TIMER)
@@ -108,24 +108,22 @@ class Receipts:
     def _sweep(self, due: float) -> None:
         due = max(due, self._io.local_now)
         for post_id, callers in list(self._callers.items()):
-            for caller in [caller for caller in callers if caller.deadline <= due]:
-                callers.remove(caller)
+            for one in [one for one in callers if one.deadline <= due]:
+                callers.remove(one)
                 self._undisturbed.discard(post_id)
-                names = caller.progress.waiting_for()
+                names = one.progress.waiting_for()
                 cause = (
                     f"for {', '.join(names) or 'its turn'}"
                     if self._link.connected
                     else "because this endpoint cannot reach the Router"
                 )
                 message = f"the post is stored and still waiting {cause}: do not send it again"
-                self._io.emit(
-                    Reply(caller.request, caller.receipt.error("pending", message, waiting_for=names))
-                )
+                one.caller.reply(one.receipt.error("pending", message, waiting_for=names))
             if not callers:
                 del self._callers[post_id]
         self._next_sweep = float("inf")
         if self._callers:
-            soonest = min(caller.deadline for callers in self._callers.values() for caller in callers)
+            soonest = min(one.deadline for callers in self._callers.values() for one in callers)
             self._sweep_at(max(soonest, due + _SWEEP_GAP))
 
     def _sweep_at(self, when: float) -> None:

@@ -7,9 +7,8 @@ from ...communication.records import OpenPost
 from ...core import limits
 from ...core.failures import Failure
 from ...core.io import Io
-from ...core.node import Reply
 from ...identity.addresses import format_address, parse_address
-from ..api import ReadOutbox, Unsent
+from ..api import Caller, ReadOutbox, Unsent
 from ..conversation.log import Conversation
 from ..loader import Loader
 from .gathers import Gathers
@@ -19,16 +18,16 @@ class UnsentPosts:
     def __init__(self, io: Io, me: str, loader: Loader, gathers: Gathers) -> None:
         self._io, self._me, self._loader, self._gathers = io, me, loader, gathers
 
-    def read(self, request: int, query: ReadOutbox) -> None:
+    def read(self, caller: Caller[list[Unsent]], query: ReadOutbox) -> None:
         only = (
             None
             if query.address is None
             else format_address(parse_address(query.address, self._me), self._me)
         )
-        self._loader.open_all(lambda: self._io.emit(Reply(request, self._page(only, query))))
+        self._loader.open_all(lambda: caller.reply(self._page(only, query)))
 
-    def cancel(self, request: int, post_id: str) -> None:
-        self._loader.open_all(lambda: self._io.emit(Reply(request, self._cancel(post_id.strip().lower()))))
+    def cancel(self, caller: Caller[None], post_id: str) -> None:
+        self._loader.open_all(lambda: caller.reply(self._cancel(post_id.strip().lower())))
 
     def _all(self) -> Iterator[tuple[Conversation, OpenPost]]:
         return ((conversation, post) for conversation in self._loader for post in conversation.outbox)
