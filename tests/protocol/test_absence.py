@@ -5,9 +5,13 @@ from contextlib import contextmanager
 import pytest
 
 from sharness_protocol.communication.content import text_part, timestamp
+from sharness_protocol.communication.members import conversation_id
 from sharness_protocol.core import limits
+from sharness_protocol.core import node as n
+from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store import tables
+from sharness_sim.simulated_cluster import REGISTRY_KEY
 from watched import Watched, data, reason
 
 OTHER = {"alice": "agent:bob", "bob": "agent:alice"}
@@ -366,3 +370,19 @@ def test_a_first_post_refused_in_a_later_round_does_not_wedge_the_group(size):
     script.start("carol")
     script.wait(86400)
     assert script.texts("carol") == ["fine"], script.said[-4:]
+
+
+def test_a_page_of_the_outbox_ends_with_the_post_that_fills_it(monkeypatch):
+    script = Watched("alice", "bob")
+    script.crash("router")
+    post(script, "alice", *"123")
+    stored = tables.OUTBOX.all(script.storage["alice"].rows, conversation_id(REGISTRY_KEY, script.names))
+    monkeypatch.setattr(limits, "INBOX_PAGE_BYTES", 2 * len(next(iter(stored.values())).raw))
+    assert len(unsent(script, "alice")) == 2
+
+
+def test_a_mark_of_unfinished_work_without_its_conversation_is_cleared_at_the_start():
+    script = Watched("alice")
+    script.storage["alice"].perform(n.Write(0, {tables.BUSY.key(bytes(32)): encode(b"")}))
+    script.restart("alice")
+    assert script.settles()

@@ -112,3 +112,11 @@ def test_a_full_feed_always_takes_from_the_largest_share_of_the_largest_sender(m
         assert follow(feed, agent=agent)[1] == ids
         feed.run(Trim(agent, 999), 0)
     assert feed.size == 0
+
+
+def test_an_agent_that_has_left_is_handed_nothing_and_its_mail_expires():
+    feed = MemoryFeed(b"life")
+    follow(feed)
+    feed.run(Unfollow(b"ann"), 0)
+    assert mail(feed, 1) == []
+    assert feed.run(Trim(b"nobody", 1), limits.BACKLOG_EXPIRY) == [Dropped(0, 1)]

@@ -214,6 +214,7 @@ def test_an_endpoints_own_secret_is_known_in_either_case_unless_it_could_be_a_wo
 def test_a_control_that_is_not_recognized_is_all_words(control):
     post = Post("bob", bytes(22), [text_part("hi")], 0, None, control)
     assert words_of(post) == [text_part("hi"), data_part(control)]
+    assert words_of(Post("bob", bytes(22), [text_part("hi")], 0)) is None
 
 
 def test_the_depth_of_a_pattern_counts_its_groups_and_repeats():

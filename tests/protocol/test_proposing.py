@@ -8,6 +8,7 @@ from sharness_protocol.communication.messages import Bundle, Proposal
 from sharness_protocol.communication.records import NO_HASH, Kind, Stance
 from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.store import tables
 
 GRACE = limits.GRACE + 2 * limits.DELAY_PER_MEMBER
 
@@ -162,3 +163,56 @@ def test_an_expired_post_fails_once_every_height_for_which_it_was_offered_has_co
     assert len(liars.ask(api.ReadOutbox())) == ahead
     liars.say("carol", liars.page(liars.record("carol", liars.post("carol"))))
     assert liars.ask(api.ReadOutbox()) == []
+
+
+@pytest.mark.parametrize(("genesis", "proposers", "contested"), [(False, 1, 0), (False, 2, 1), (True, 2, 0)])
+def test_only_rival_proposals_for_a_genesis_count_as_a_contest(genesis, proposers, contested):
+    liars = Liars(genesis=genesis)
+    names = THREE[:proposers]
+    for round, order in (0, names), (4, names[::-1]):  # round 4 prefers bob, so carol's is not answered first
+        for name in order:
+            liars.say(name, liars.proposal(liars.record(name, liars.post(name)), round))
+    assert bool(liars.notes["genesis_contested"]) == contested
+
+
+@pytest.mark.parametrize(("params", "reason"), [({}, "refused"), ({"expires_in": 99}, "expired")])
+def test_a_post_that_its_authors_next_one_has_overtaken_fails(params, reason):
+    liars = Liars()
+    liars.write("a", timeout=0, **params)
+    liars.write("b")
+    during(liars, 0)
+    _, second = tables.OUTBOX.all(liars.storage.rows, liars.id).values()
+    liars.say("bob", liars.page(liars.record("alice", second.raw)))
+    assert f'"reason":"{reason}"'.encode() in liars.ask(api.ReadInbox()).deliveries[-1]
+
+
+def test_a_round_whose_proposal_has_failed_gets_the_authors_next_one():
+    liars = Liars()
+    signed = liars.write("no")[0].proposal.signed
+    for name in THREE:
+        liars.vote(name, Kind.NEXT_ROUND, 1, NO_HASH)
+    liars.write("next")
+    for name in "bob", "carol":
+        liars.vote(name, Kind.REFUSE, 0, signed.record.hash(), signed.posts[0], "policy")
+    assert proposed(during(liars, 1)) == ["h1 PROPOSE r1 [next], NEXT_ROUND r1"]
+
+
+def test_an_author_whose_post_is_in_dispute_proposes_nothing_ahead():
+    liars = Liars()
+    liars.say("bob", bobs := liars.proposal(liars.record("bob", liars.post("bob"))))
+    liars.say("alice", mine := liars.write("a")[-1])
+    signed = mine.proposal.signed
+    liars.vote("dave", Kind.REFUSE, 0, signed.record.hash(), signed.posts[0], "policy")
+    stage(liars, bobs)
+    assert gist(liars.bundles()) == ["h1 DURABLE r0"]
+
+
+def test_no_grace_runs_against_the_first_in_line_while_its_proposal_is_being_judged():
+    liars = Liars()
+    late = {name: liars.proposal(liars.record(name, liars.post(name))) for name in ("carol", "alice")}
+    liars.commit("bob", liars.post("bob"))
+    for name, bundle in late.items():
+        liars.say(name, bundle)
+    liars.set_policy("check = {file = 'c.py', gates = ['sign'], deadline_seconds = 20, default = 'allow'}")
+    assert liars.answer("carol", liars.post("carol")) is None
+    assert proposed(liars.write("a") + during(liars, 3 * GRACE)) == [] and not liars.notes["grace_ran_out"]

@@ -127,3 +127,12 @@ def test_where_all_must_sign_the_line_is_a_rotation_that_outlasts_a_later_round(
         turns.saw(name, 1)
     turns.committed("bob", round, False)
     assert (turns.preferred(0), turns.after(line[0])) == line
+
+
+def test_durable_votes_commit_a_record_but_never_stage_it():
+    agreement = after(4, BOBS, "hear bob,carol,dave ACTION r0 bob1", "hear bob,carol,dave DURABLE r1 bob1")
+    assert agreement.decision() and agreement.ballot.staged.lock.round == agreement.round == 0
+
+
+def test_forgetting_an_ill_formed_proposal_keeps_the_others():
+    assert after(4, BOBS, "propose carol r0 carol1", "discard bob").proposers() == ["carol"]

@@ -102,6 +102,7 @@ def test_each_draft_has_its_own_ways_to_say_a_list_of_integers(schema):
         ({"title": "ab", "$ref": "#/title/0"}, STANDARD, "names no schema"),
         ({"allOf": [True] * limits.SCHEMA_OBJECTS}, STANDARD, "subschemas"),
         ({"examples": [{"a": True}] * (limits.SCHEMA_OBJECTS // 2)}, FIRST, "subschemas"),
+        ({"properties": {"a": {"$ref": "#"}}}, FIRST, "$ref must name"),
         ({"dependencies": 7}, FIRST, "schemas or lists of names"),
         ({"$recursiveRef": 7}, FIRST, "a string"),
         ({"unknown": {"pattern": "("}}, FIRST, "parentheses"),
