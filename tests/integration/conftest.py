@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from integration.browser import browser, page  # noqa: F401 (fixtures)
 from real import ROOT
 
 _PATIENCE = 300
