@@ -50,6 +50,7 @@ def _table(prefix: bytes, kind: type[V], part: bytes = b"") -> Table[V]:
 SELF = _table(b"self", Card)
 LAST_DELIVERY: Table[int] = Table(b"last-delivery", int.from_bytes, ordinal)
 LAST_DECISION: Table[int] = Table(b"last-decision", int.from_bytes, ordinal)
+LOST: Table[str] = Table(b"lost", bytes.decode, str.encode)  # "restored" or "repaired"; rows may be missing
 
 # Each is followed by what names its rows
 CARDS = _table(b"card/", Card)  # agent
