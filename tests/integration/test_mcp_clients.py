@@ -75,9 +75,7 @@ def test_the_inspector_finds_no_schema_error(inspector, pair):
     servers["mcpServers"]["sharness"]["headers"] = {"Authorization": f"Bearer {pair.token('bob', 'owner')}"}
     result = inspector(servers, "--method", "tools/list", "--strict")
     assert {tool["name"] for tool in json.loads(ok(result))["tools"]} == TOOLS.keys()
-    # It warns of arguments that take any JSON. Saying so would need a union, which some hosts reject.
-    issues = [line for line in result.stderr.splitlines() if "Issue:" in line]
-    assert all("accepts any value" in issue for issue in issues)
+    assert "Issue:" not in result.stderr
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ from ..serving.connections import ClientStream
 from ..serving.http import App, Asgi, Receive, Send, respond, serve_http
 from ..tools.toolkit import Context, Role
 from .guard import Pass, Refusal, admit, not_found
+from .mcp_batches import serve_batches
 from .tokens import Tokens
 from .tool_route import PREFIX, serve_tool
 
@@ -40,7 +41,7 @@ class HttpServer:
                     if scope["path"].startswith(PREFIX):
                         await serve_tool(self._context, admitted.role, scope, receive, send)
                     else:
-                        await (await self._mcp(admitted.role))(scope, receive, send)
+                        await serve_batches(await self._mcp(admitted.role), scope, receive, send)
                     nursery.cancel_scope.cancel()
 
             async def hang_up_once_revoked(admitted: Pass) -> None:

@@ -7,10 +7,12 @@ token afresh, and every post gets a key before its first try, so that a retry ca
 
 import logging
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import anyio
 import mcp_types as types
 import trio
 from mcp.server.stdio import stdio_server
@@ -24,6 +26,7 @@ from ..errors import ClusterError
 from ..state.manifest import Agent
 from ..tools.table import TOOLS, AnyTool
 from ..tools.toolkit import JsonObject
+from .mcp_batches import BatchedLines
 from .mcp_server import INBOX, build_server
 
 
@@ -31,7 +34,8 @@ async def serve_stdio(name: str, find: Callable[[], Agent], *, structured: bool)
     """Serve the runtime tools until input ends. `find` raises `ClusterError` while nothing is running."""
     bridge = _Bridge(find)
     server = build_server(name, "runtime", bridge.call, bridge.listen, structured=structured)
-    async with stdio_server() as (incoming, outgoing):
+    lines: Any = BatchedLines(anyio.wrap_file(sys.stdin.buffer), anyio.wrap_file(sys.stdout.buffer))
+    async with stdio_server(lines, lines) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 

@@ -54,7 +54,9 @@ async def ask_group(
 async def answer_request(
     context: Context,
     operation_id: OperationId,
-    value: Annotated[Any, about("Your answer: any JSON value that fits the request's `schema`.")],
+    value: Annotated[
+        Any, about("Your answer, as JSON text that fits the request's `schema`: 42, null, {...}.")
+    ],
     to: Origin = "",
     key: Key = "",
 ) -> api.Sent:
@@ -74,10 +76,15 @@ async def answer_request(
 
 
 def _readings(value: object) -> list[object]:
-    """Hosts send any JSON as a string. `42` is taken as text if the request allows, and else as a number."""
+    """Hosts send any JSON as a string. `42` is taken as text if the request allows, and else as a number.
+
+    `null` is the other way round, since a request that allows both text and null does not want that word.
+    """
     if isinstance(value, str):
         with suppress(ValueError):
             parsed = msgspec.json.decode(value)
+            if parsed is None:
+                return [None, value]
             return [parsed] if isinstance(parsed, str) else [value, parsed]
     return [value]
 

@@ -36,7 +36,9 @@ async def send_message(
     context: Context,
     to: Address,
     text: Annotated[str, about("The message. It may be empty only if there is data.")],
-    data: Annotated[Any, about("A JSON object or array to send along with the text.")] = None,
+    data: Annotated[
+        Any, about("The JSON text of an object or array, to send along with the message.")
+    ] = None,
     key: Key = "",
 ) -> api.Sent:
     """Send a message to another agent or a group. To reply, set `to` to the delivery's `address`, so

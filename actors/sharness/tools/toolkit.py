@@ -10,7 +10,7 @@ nothing that only a running endpoint needs, and they wait with AnyIO in place of
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -67,28 +67,41 @@ class Tool(Generic[P, R]):
             for p in list(signature.parameters.values())[1:]
         ]
         self.arguments = msgspec.defstruct(self.name, fields, kw_only=True, forbid_unknown_fields=True)
+        self._any_json = {name for name, annotation, _ in fields if get_args(annotation)[:1] == (Any,)}
 
     @cached_property
     def schema(self) -> JsonObject:
         schema: JsonObject = msgspec.json.schema(self.arguments)["$defs"][self.name]
         del schema["title"]
-        for field in schema["properties"].values():
+        for name, field in schema["properties"].items():
+            if name in self._any_json:
+                # Some hosts refuse an argument with no type, and others one with several. Text can spell any.
+                field["type"] = "string"
             if field.get("default", 0) in (None, ""):
                 del field["default"]
         return schema
 
     def parse(self, arguments: JsonObject) -> JsonObject:
-        fields = self.schema["properties"]
-        given = {
-            name: _as_meant(name, value, fields[name].get("type")) if name in fields else value
-            for name, value in arguments.items()
-            if value is not None  # models fill unused arguments with null
-        }
+        fields, given = self.schema["properties"], {}
+        for name, value in arguments.items():
+            if name in fields:
+                kind = None if name in self._any_json else fields[name]["type"]
+                if name in self.schema["required"] or not _is_filler(value, kind):
+                    given[name] = _as_meant(name, value, kind)
+            elif value is not None:
+                given[name] = value
         try:
             return msgspec.structs.asdict(msgspec.convert(given, self.arguments, strict=False))
         except msgspec.ValidationError as error:
             usage = ", ".join(name if name in self.schema["required"] else f"{name}?" for name in fields)
             raise Failure("invalid_request", f"{error!s:.300}: call {self.name}({usage})") from None
+
+
+def _is_filler(value: Any, kind: str | None) -> bool:
+    """Whether this is what a model puts in an optional argument that it has no use for."""
+    if isinstance(value, str):
+        return value == "" or (kind != "string" and value.strip() in ("", "null"))
+    return value is None
 
 
 def _as_meant(name: str, value: Any, kind: str | None) -> Any:
