@@ -142,6 +142,7 @@ def _command(name, app):
 
 
 def _arguments(name, schema):
+    """`schema` is of what is accepted. A host is shown a string where that is any JSON."""
     spelt = []
     for field, about in schema["properties"].items():
         spelt.append(f"{field}: {about.get('type', 'any')}" + "?" * (field not in schema["required"]))
@@ -163,7 +164,9 @@ def surface():
         entries.update(_command(program, _app_of(entry_point)))
     entries.update((f"scenario {s.name}", []) for s in import_module("sharness_sim.scenarios").SCENARIOS)
     for name, tool in TOOLS.items():
-        entries.update(_arguments(f"{tool.role} tool {name}", tool.schema))
+        entries.update(
+            _arguments(f"{tool.role} tool {name}", msgspec.json.schema(tool.arguments)["$defs"][tool.name])
+        )
     for method, kind in _PARAMS.items():
         entries[f"websocket {method}"] = ["*", *_parameters(kind)]
     return entries
