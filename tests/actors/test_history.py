@@ -1,4 +1,7 @@
+import re
+import sqlite3
 from contextlib import closing
+from unicodedata import normalize
 
 import pytest
 import trio
@@ -119,6 +122,45 @@ async def test_search_finds_words_as_people_type_them(store):
         ("second 42", "data"),
     ]:
         assert await store.find(query) == [expected], query
+
+
+@pytest.mark.parametrize(
+    ("text", "found_by", "missed_by"),
+    [
+        ("회의는 내일입니다", "회의 내일 회의는", "회식 는내"),
+        ("Łódź", "lodz ŁÓDŹ łodz", "lod"),
+        ("København, Ærø, Đà Nẵng", "kobenhavn aero da nang", "ero"),
+        ("İSTANBUL \u0131l\u0131k", "istanbul ILIK", "stanbul"),
+        ("Καλημέρα φίλος", "καλημερα ΦΙΛΟΣ", "kalimera"),
+        ("Ёлка", "елка", "elka"),
+        ("أَحْمَد ٢٠٢٦", "احمد 2026", "حمد"),
+        ("שָׁלוֹם", "שלום", "שלם"),
+        ("ខ្ញុំស្រលាញ់ភាសា", "ភាសា", "សាភា"),
+        ("Zusammen\u00adarbeit \u200fplan", "zusammenarbeit plan", "arbeit"),
+        ("がっこう", "がっこう", "かっこう"),
+        ("कमल", "कमल", "कमाल"),
+    ],
+)
+async def test_search_in_other_writing(store, text, found_by, missed_by):
+    await store.add("bob", text)
+    for query in found_by.split():
+        assert await store.find(query) == await store.find(normalize("NFD", query)) == [text], query
+    for query in missed_by.split():
+        assert await store.find(query) == [], query
+
+
+async def test_search_needs_no_recent_sqlite(store, monkeypatch):
+    statements, connect = [], sqlite3.connect
+
+    def traced(*arguments, **options):
+        (db := connect(*arguments, **options)).set_trace_callback(statements.append)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    await store.add("bob", "word")
+    assert await store.find("word") == ["word"]
+    since_3_26 = "RETURNING|STRICT|MATERIALIZED|remove_diacritics 2|trigram|contentless_delete|->>|iif"
+    assert "fts5" in " ".join(statements) and not re.search(since_3_26, " ".join(statements))
 
 
 async def test_a_query_is_never_syntax(store):

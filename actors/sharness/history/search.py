@@ -3,13 +3,14 @@
 The file holds words and positions only: results are read from the store. Records are indexed in
 the order of their clocks across conversations, so "newest first" is a walk down the row ids that
 stops at the end of the page, however many posts match.
+
+The SQL keeps to SQLite 3.26, which supported distributions still ship.
 """
 
 import heapq
 import os
 import re
 import sqlite3
-import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -18,13 +19,14 @@ from sharness_protocol.communication.records import NO_HASH, POST
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
+from .folding import fold
 from .reader import Filling, History, Page, bad_cursor, show_post
 
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = f"""
 BEGIN;
 CREATE VIRTUAL TABLE words USING fts5(
-    text, scope, content='', columnsize=0, tokenize="unicode61 remove_diacritics 2 categories 'L* N* M* So'"
+    text, scope, content='', columnsize=0, tokenize="unicode61 remove_diacritics 0 categories 'L* N* M* So'"
 );
 CREATE TABLE posts (id INTEGER PRIMARY KEY, conversation INTEGER, height INTEGER, position INTEGER);
 CREATE TABLE conversations (
@@ -38,22 +40,10 @@ SELECT posts.id, address, hash, height, position
 FROM words JOIN posts ON posts.id = words.rowid JOIN conversations ON conversations.id = posts.conversation
 WHERE words MATCH ? AND words.rowid <= ? ORDER BY words.rowid DESC LIMIT ?
 """
-# Thai, Japanese, Chinese and symbols have no spaces between words, so each character is indexed as one.
-_UNSPACED = re.compile(
-    r"[\xa9\xae\xb0\u0e00-\u0eff\u2190-\u2bff\u3040-\u30ff\u3400-\u9fff\U0001f000-\U0003ffff]"
-)
-_VARIATIONS = re.compile(r"[\ufe00-\ufe0f]")
 
 
 class Mismatch(sqlite3.DatabaseError):
     """The index was made by another version, or from another history."""
-
-
-def _fold(text: str) -> str:
-    if text.isascii():
-        return text.replace("\0", " ")
-    text = _VARIATIONS.sub("", unicodedata.normalize("NFKC", text).casefold())
-    return _UNSPACED.sub(r" \g<0> ", text).replace("\0", " ")
 
 
 def _words(value: object) -> str:
@@ -66,7 +56,7 @@ def _expression(query: str) -> str:
     """Each word becomes a quoted string, inside which FTS5 has no syntax."""
     if not query.strip() or len(query) > limits.SEARCH_QUERY_LENGTH:
         raise Failure("invalid_request", f"a search is 1 to {limits.SEARCH_QUERY_LENGTH} characters of words")
-    quoted = ('"' + _fold(word).replace('"', '""') + '"' for word in query.split())
+    quoted = ('"' + fold(word).replace('"', '""') + '"' for word in query.split())
     return f"text: ({' '.join(quoted)})"
 
 
@@ -160,18 +150,19 @@ class SearchIndex:
         if signed.record.previous != head:
             raise Mismatch
         head, scope = signed.record.hash(), _scope(conversation)
-        [(number,)] = db.execute(
+        db.execute(
             "INSERT INTO conversations VALUES (NULL, ?, ?, ?, ?) ON CONFLICT (hash) "
-            "DO UPDATE SET records = excluded.records, head = excluded.head RETURNING id",
+            "DO UPDATE SET records = excluded.records, head = excluded.head",
             (conversation, address, height + 1, head),
         )
+        [(number,)] = db.execute("SELECT id FROM conversations WHERE hash = ?", (conversation,))
         for position, raw in enumerate(signed.posts):
             if content := POST.decode(raw).content:
                 text = " ".join(_words(part.get("text", part.get("value"))) for part in content)
                 row = db.execute("INSERT INTO posts VALUES (NULL, ?, ?, ?)", (number, height, position))
                 db.execute(
                     "INSERT INTO words (rowid, text, scope) VALUES (?, ?, ?)",
-                    (row.lastrowid, _fold(text), scope),
+                    (row.lastrowid, fold(text), scope),
                 )
         if height + 1 < end:
             clock = self._clock(conversation, height + 1)
