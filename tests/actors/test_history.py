@@ -16,7 +16,7 @@ from sharness_protocol.core.encoding import encode, ordinal
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.core.node import Write
 from sharness_protocol.endpoint.store import tables
-from sharness_protocol.endpoint.store.rows import Summary
+from sharness_protocol.endpoint.store.rows import Mark, Summary
 
 
 class Store:
@@ -53,6 +53,8 @@ class Store:
             tables.RECORDS.key(ordinal(height), id): encode(r.CertifiedRecord(signed, *votes)),
             key: encode(summary),
         }
+        marks = (tables.mark_name(id, post.id) for post in posts)
+        rows |= {tables.MARKS.key(name): encode(Mark(height)) for name in marks}
         await self.disk.run([Write(1, rows)])
 
     async def find(self, query, address=""):
@@ -208,3 +210,30 @@ async def test_indexing_waits_for_a_quiet_store(store, nursery, autojump_clock):
         await trio.sleep(limits.INDEX_QUIET)
     autojump_clock.autojump_threshold = float("inf")  # or the search's deadline passes while a thread works
     assert len(await store.find("busy")) == 20
+
+
+async def test_a_conversation_is_read_back_from_its_end_or_from_a_post(store):
+    await store.add("bob", "1", "2", "3")
+    await store.add("bob", None, "4", "5")
+    history = store.archive.history
+    last = history.latest("agent:bob", 3)
+    assert texts(last) == ["3", "4", "5"]
+    first = history.latest("agent:bob", 3, last.earlier)
+    assert (texts(first), first.earlier) == (["1", "2"], None)
+    four = last.items[1]["post_id"]
+    assert texts(history.latest("agent:bob", 9, four)) == ["1", "2", "3"]
+    assert texts(history.posts("agent:bob", four)) == ["4", "5"]
+    with pytest.raises(Failure, match="is certified here"):
+        history.posts("agent:bob", "0" * 40)
+
+
+async def test_recent_conversations_come_newest_first_with_the_start_of_their_last_post(store):
+    await store.add("bob", "old")
+    await store.add("carol", "long " * 100)
+    await store.add("bob", "new", None)
+    found = await store.archive.recent("", 9)
+    assert [(each["address"], each["last"]["text"]) for each in found] == [
+        ("agent:bob", "new"),
+        ("agent:carol", ("long " * 100)[: limits.PREVIEW_LENGTH]),
+    ]
+    assert [each["address"] for each in await store.archive.recent("Car", 9)] == ["agent:carol"]

@@ -125,3 +125,15 @@ def test_the_auction_example():
     _, blocked, bids, end = ok(run(ROOT / "examples/auction.py", program="python")).splitlines()
     assert blocked.startswith("blocked") and blocked.endswith("allowed now: call by agent:alice")
     assert bids.endswith("Sold to agent:carol for 175.") and end.endswith("it reached sold.")
+
+
+def test_history_shows_the_steps_of_contracts_and_operations(three):
+    ok(three.run("contract", "propose", "--as", "carol", "agent:alice", "round-robin"))
+    ok(three.run("contract", "reject", "--as", "carol", "agent:alice"))
+    three.tool("carol", "ask_group", to="agent:alice", text="Tea?", kind="all_gather", sealed=True)
+    shown = ok(three.run("history", "--as", "carol", "agent:alice"))
+    for step in "proposes the contract round-robin", "rejects the contract", "asks (all_gather, sealed)":
+        assert f"agent:carol  {step}  post " in shown
+    whole = three.json("history", "--as", "carol", "agent:alice")
+    assert [each["event"]["kind"] for each in whole["events"]][-2:] == ["propose", "reject"]
+    assert all(post["content"] for post in whole["posts"]) and whole["unsent"] == []

@@ -108,18 +108,18 @@ def history(address: str | None = None, /, *, search: str | None = None, owner: 
     Parameters
     ----------
     address
-        The conversation to read, oldest post first.
+        The conversation to read, oldest post first, with its contracts, operations and unsent posts.
     search
         Show the posts that hold all these words, newest first.
     """
-    from ..tools.history_tools import read_history, search_conversations, search_history
+    from ..tools.history_tools import search_conversations, search_history
 
     if search is not None:
         while not owner.call(search_history, search, address or "", limit=1).complete:
             time.sleep(limits.CLIENT_CHECK_INTERVAL)  # the index is being built
         kind, pages = "posts", (page.posts for page in owner.pages(search_history, search, address or ""))
     elif address is not None:
-        kind, pages = "posts", (page.posts for page in owner.pages(read_history, address))
+        return _print_conversation(owner, address)
     else:
         kind, pages = "conversations", (page.conversations for page in owner.pages(search_conversations))
     items = (item for page in pages for item in page)
@@ -130,14 +130,42 @@ def history(address: str | None = None, /, *, search: str | None = None, owner: 
         for post in items:
             where = None if address else f"in {post['address']}"
             print_post((post["sent_at"], post["sender"], where, f"post {post['post_id']}"), post["content"])
-        if post is None and search is None:
-            print(f"{owner.name} has no posts at that address. Leave it out to list the conversations.")
-        elif post is None:
+        if post is None:
             print("No posts match.")
     elif rows := [(each["address"], each["posts"], each["last_sent_at"] or "") for each in items]:
         print_table(("Conversation", "Posts", "Last post"), rows)
     else:
         print(f"{owner.name} has no conversations yet.")
+
+
+def _print_conversation(owner: Owner, address: str) -> None:
+    from ..tools.history_tools import read_history
+    from ..tools.outbox_tools import read_outbox
+
+    try:  # the outbox first, or a post that is certified meanwhile could be in neither list
+        unsent = {post.post_id: post for page in owner.pages(read_outbox, address) for post in page.posts}
+        pages = owner.pages(read_history, address, events=True)
+    except EndpointError as error:
+        if error.reason not in ("unknown_tool", "invalid_request"):
+            raise
+        unsent, pages = {}, owner.pages(read_history, address)  # the first release has only the posts
+    posts: list[Item] = []
+    events: list[Item] = []
+    post = None
+    for post in (post for page in pages for post in page.posts):
+        unsent.pop(post["post_id"], None)
+        if owner.json:
+            (posts if post["content"] else events).append(post)
+        else:
+            event = post.get("event", {}).get("text")
+            print_post((post["sent_at"], post["sender"], event, f"post {post['post_id']}"), post["content"])
+    if owner.json:
+        return print_json({"posts": posts, "events": events, "unsent": list(unsent.values())})
+    for each in unsent.values():
+        state = f"(unsent: waiting for {', '.join(each.waiting_for) or 'its turn'})"
+        print_post((each.sent_at, f"agent:{owner.name}", state, f"post {each.post_id}"), each.content)
+    if post is None and not unsent:
+        print(f"{owner.name} has no posts at that address. Leave it out to list the conversations.")
 
 
 def _content(text: str, data: str | None) -> Content:

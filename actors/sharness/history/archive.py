@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 
@@ -44,12 +44,19 @@ class Archive:
 
     async def waiting(self) -> tuple[int, int]:
         """How many deliveries are unacknowledged, and how many the firewall holds."""
+        return await self.beside(lambda h: (h.count(tables.INBOX.prefix), h.count(tables.HELD.prefix)))
 
-        def count() -> tuple[int, int]:
+    async def recent(self, query: str, limit: int) -> list[dict[str, Any]]:
+        return await self.beside(lambda history: history.recent(query, limit).items)
+
+    async def beside(self, read: Callable[[History], T]) -> T:
+        """Read in a thread, on a connection of its own: for work that grows with the store."""
+
+        def work() -> T:
             with History(self._store, self._name) as history:
-                return history.count(tables.INBOX.prefix), history.count(tables.HELD.prefix)
+                return read(history)
 
-        return await trio.to_thread.run_sync(count, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
     async def search(self, query: str, address: str, cursor: str, limit: int) -> tuple[Page, bool]:
         """A page of results, and whether the index had caught up."""

@@ -1,12 +1,15 @@
 """Pages of conversations and posts, from a read-only connection. A page's cost does not grow with history."""
 
+import heapq
 import re
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from sharness_protocol.communication.content import timestamp
+from sharness_protocol.communication.content import as_text, timestamp
 from sharness_protocol.communication.records import POST, OpenPost, SignedRecord
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
@@ -17,28 +20,36 @@ from sharness_protocol.identity.addresses import format_address, parse_address
 
 from ..runtime.ports import DiskError
 from ..runtime.sqlite import StoreReader
+from .events import event_of
+
+Place = tuple[int, int]
+"""A record's height, and a post's position in it."""
 
 
 class Page(Struct, frozen=True):
     items: list[dict[str, Any]]
     cursor: str | None = None
     """Where the next page starts, or None if this is the last."""
+    earlier: str | None = None
+    """Where the page before this one ends, if it was read from the end and there is one."""
 
 
 def bad_cursor() -> Failure:
     return Failure("invalid_request", "that is not a cursor: pass the `cursor` of the previous page, or none")
 
 
-def show_post(raw: bytes) -> dict[str, Any] | None:
-    """A post as its owner reads it, or None if it has no content."""
+def show_post(raw: bytes, events: bool = False) -> dict[str, Any] | None:
+    """A post as its owner reads it. One with no content is None, unless it is one of the `events`."""
     post = POST.decode(raw)
-    if not post.content:
+    event = event_of(post) if events else None
+    if not (post.content or event):
         return None
     return {
         "post_id": OpenPost.of(post, raw).id,
         "sender": f"agent:{post.author}",
         "content": post.content,
         "sent_at": timestamp(post.sent_at),
+        **({"event": event} if event else {}),
     }
 
 
@@ -90,40 +101,84 @@ class History(StoreReader):
 
     def conversations(self, query: str = "", cursor: str = "", limit: int = limits.HISTORY_PAGE) -> Page:
         """The conversations in which each word of `query` is part of some member's name."""
-        words = re.sub(r"(agent|group)\s*:|,", " ", query.lower()).split()
         page = Filling(limit)
         for address, summary in self.model.summaries(cursor):
             if page.full:
                 return Page(page.items, address)
-            names = " ".join(summary.members)
-            page.add(_show_summary(address, summary) if all(word in names for word in words) else None, 0)
+            page.add(_show_summary(address, summary) if _matches(query, summary) else None, 0)
         return Page(page.items)
 
-    def posts(self, address: str, cursor: str = "", limit: int = limits.HISTORY_PAGE) -> Page:
-        """A conversation's posts, oldest first. One that has not begun has none."""
-        if not (place := re.fullmatch(r"([0-9]{1,16})-([0-9]{1,6})", cursor.strip() or "0-0")):
-            raise bad_cursor()
-        page, first = Filling(limit), int(place[2])
-        if summary := self.summary(address):
-            for height in range(int(place[1]), summary.records):
-                posts = self.record(summary.conversation, height).posts
-                for index in range(first, len(posts)):
-                    if page.full:
-                        return Page(page.items, f"{height}-{index}")
-                    page.add(show_post(posts[index]), len(posts[index]))
-                first = 0
+    def recent(self, query: str = "", limit: int = limits.HISTORY_PAGE) -> Page:
+        """The matching conversations that were last written in, each with the start of its `last` post."""
+        matching = (each for each in self.model.summaries() if _matches(query, each[1]))
+        newest = heapq.nlargest(min(limit, limits.HISTORY_PAGE), matching, lambda each: each[1].last_sent_at)
+        return Page([_show_summary(*each) | {"last": self._preview(each[1])} for each in newest])
+
+    def posts(
+        self, address: str, cursor: str = "", limit: int = limits.HISTORY_PAGE, events: bool = False
+    ) -> Page:
+        """A conversation's posts from `cursor` on, oldest first. One that has not begun has none."""
+        page, summary = Filling(limit), self.summary(address)
+        for place, raw in self.forwards(summary, self._place(summary, cursor) or (0, 0)):
+            if page.full:
+                return Page(page.items, "{}-{}".format(*place))
+            page.add(show_post(raw, events), len(raw))
         return Page(page.items)
 
-    def latest(self, address: str, limit: int = limits.HISTORY_PAGE) -> Page:
-        """A conversation's last posts, oldest first."""
-        page = Filling(limit)
-        if summary := self.summary(address):
-            for height in reversed(range(summary.records)):
-                for raw in reversed(self.record(summary.conversation, height).posts):
-                    page.add(show_post(raw), len(raw))
-                    if page.full:
-                        return Page(page.items[::-1])
+    def latest(
+        self, address: str, limit: int = limits.HISTORY_PAGE, before: str = "", events: bool = False
+    ) -> Page:
+        """A conversation's last posts, or the last ones `before` a cursor, oldest first."""
+        page, summary = Filling(limit), self.summary(address)
+        for (height, index), raw in self.backwards(summary, self._place(summary, before)):
+            if page.full:
+                return Page(page.items[::-1], earlier=f"{height}-{index + 1}")
+            page.add(show_post(raw, events), len(raw))
         return Page(page.items[::-1])
+
+    def forwards(self, summary: Summary | None, start: Place) -> Iterator[tuple[Place, bytes]]:
+        """Each encoded post from `start` on."""
+        if summary:
+            for height in range(start[0], summary.records):
+                for index, raw in enumerate(self.record(summary.conversation, height).posts):
+                    if (height, index) >= start:
+                        yield (height, index), raw
+
+    def backwards(self, summary: Summary | None, end: Place | None = None) -> Iterator[tuple[Place, bytes]]:
+        """Each encoded post before `end`, newest first."""
+        if summary:
+            end = end or (summary.records, 0)
+            for height in reversed(range(min(end[0] + 1, summary.records))):
+                posts = self.record(summary.conversation, height).posts
+                for index in reversed(range(len(posts))):
+                    if (height, index) < end:
+                        yield (height, index), posts[index]
+
+    def _place(self, summary: Summary | None, cursor: str) -> Place | None:
+        """A certified post's id serves as a cursor too."""
+        if not (cursor := cursor.strip().lower()):
+            return None
+        if found := re.fullmatch(r"([0-9]{1,16})-([0-9]{1,6})", cursor):
+            return int(found[1]), int(found[2])
+        if not re.fullmatch("[0-9a-f]{40}", cursor):
+            raise bad_cursor()
+        if summary and (height := self.model.height_of(summary.conversation, cursor)) is not None:
+            for index, raw in enumerate(self.record(summary.conversation, height).posts):
+                if OpenPost.of(POST.decode(raw), raw).id == cursor:
+                    return height, index
+        raise Failure("unknown_post", f"no post {cursor} is certified here: check the cursor and address")
+
+    def _preview(self, summary: Summary) -> dict[str, str] | None:
+        for _, raw in islice(self.backwards(summary), limits.PREVIEW_ROWS):
+            if post := show_post(raw, events=True):
+                text = as_text(post["content"]) or post["event"]["text"]
+                return {"sender": post["sender"], "text": text[: limits.PREVIEW_LENGTH]}
+        return None
+
+
+def _matches(query: str, summary: Summary) -> bool:
+    names = " ".join(summary.members)
+    return all(word in names for word in re.sub(r"(agent|group)\s*:|,", " ", query.lower()).split())
 
 
 def _show_summary(address: str, summary: Summary) -> dict[str, Any]:

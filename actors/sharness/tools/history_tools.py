@@ -2,9 +2,12 @@
 
 from typing import Annotated
 
+from msgspec import UNSET, UnsetType
+
 from .toolkit import Address, Context, JsonObject, Limit, Paged, about, tool
 
 Cursor = Annotated[str, about("The `cursor` of the previous page. Omit it for the first.", max_length=4096)]
+Members = Annotated[str, about("Names, or parts of names, of members.", max_length=4096)]
 
 
 class Conversations(Paged):
@@ -15,6 +18,10 @@ class Posts(Paged):
     posts: list[JsonObject]
 
 
+class Stretch(Posts, kw_only=True):
+    earlier: str | UnsetType = UNSET
+
+
 class Matches(Posts, kw_only=True):
     complete: bool
 
@@ -22,7 +29,7 @@ class Matches(Posts, kw_only=True):
 @tool("owner", read_only=True)
 async def search_conversations(
     context: Context,
-    query: Annotated[str, about("Names, or parts of names, of members.", max_length=4096)] = "",
+    query: Members = "",
     cursor: Cursor = "",
     limit: Limit = 100,
 ) -> Conversations:
@@ -33,18 +40,30 @@ async def search_conversations(
 
 
 @tool("owner", read_only=True, untrusted=True)
+async def recent_conversations(context: Context, query: Members = "", limit: Limit = 100) -> Conversations:
+    """List the conversations that were last written in, newest first, each with the start of its `last`
+    post. There is one page."""
+    return Conversations(await context.archive.recent(query, limit), cursor=None)
+
+
+@tool("owner", read_only=True, untrusted=True)
 async def read_history(
     context: Context,
     address: Address,
-    cursor: Cursor = "",
+    cursor: Annotated[str, about("The previous page's `cursor`, or a post's id.", max_length=4096)] = "",
     limit: Limit = 100,
     latest: Annotated[bool, about("Return the newest posts in place of the first page.")] = False,
-) -> Posts:
+    before: Annotated[str, about("Read back from a page's `earlier`, or a post's id.", max_length=256)] = "",
+    events: Annotated[bool, about("Include the steps of contracts and operations, as `event`.")] = False,
+) -> Stretch:
     """Read one conversation's certified posts, this agent's own included, oldest first. `cursor` is
     null on the last page."""
     history = context.archive.history
-    page = history.latest(address, limit) if latest and not cursor else history.posts(address, cursor, limit)
-    return Posts(page.items, cursor=page.cursor)
+    if (latest or before) and not cursor:
+        page = history.latest(address, limit, before, events)
+    else:
+        page = history.posts(address, cursor, limit, events)
+    return Stretch(page.items, cursor=page.cursor, earlier=page.earlier or UNSET)
 
 
 @tool("owner", read_only=True, untrusted=True)
