@@ -7,6 +7,7 @@ messages of 200 bytes). Nor can `serve` limit connections, or drop a client that
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any
 
 from sharness_protocol.core import limits
@@ -20,17 +21,29 @@ Send = Callable[[Asgi], Awaitable[None]]
 App = Callable[[Asgi, Receive, Send], Awaitable[None]]
 
 
+@cache
+def _connection_class() -> Any:
+    from hypercorn.trio.tcp_server import TCPServer
+
+    class Connection(TCPServer):
+        async def _read_data(self) -> None:
+            await super()._read_data()
+            # The client has gone. Left alone, hypercorn would still wait out the keep-alive timeout.
+            await self.context.terminated.set()
+
+    return Connection
+
+
 async def serve_http(stream: ClientStream, app: App) -> None:
     from hypercorn.app_wrappers import ASGIWrapper
     from hypercorn.config import Config
-    from hypercorn.trio.tcp_server import TCPServer
     from hypercorn.trio.worker_context import WorkerContext
 
     config = Config()
     config.errorlog = logging.getLogger("sharness.http")
     config.include_server_header = False
     config.keep_alive_timeout = limits.ATTACH_IDLE_TIMEOUT
-    await TCPServer(ASGIWrapper(app), config, WorkerContext(None), {}, stream)  # type: ignore[arg-type]
+    await _connection_class()(ASGIWrapper(app), config, WorkerContext(None), {}, stream)  # type: ignore[arg-type]
 
 
 async def respond(scope: Asgi, send: Send, status: int, kind: str, body: bytes, **headers: str) -> None:
