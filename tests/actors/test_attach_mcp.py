@@ -160,7 +160,7 @@ async def test_owner_tools_through_call_tool(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_a_host_never_gets_a_peers_markup_unescaped_and_a_script_gets_the_values(tmp_path, mode):
+async def test_a_peers_markup_is_escaped_in_the_text_and_exact_in_the_structure(tmp_path, mode):
     async with agents(tmp_path, "alice", "bob") as (alice, b), mcp(b, mode=mode) as bob:
         for words in (
             "1 < 2 -> ok",
@@ -174,7 +174,8 @@ async def test_a_host_never_gets_a_peers_markup_unescaped_and_a_script_gets_the_
             shown = await bob.call_tool("read_inbox", {"wait_seconds": 20})
             page = json.loads(shown.content[0].text)
             assert page["deliveries"][0]["content"][0]["text"] == words
-            assert shown.structured_content == (page if words.endswith("ok") else None)
+            assert shown.structured_content == page
+            assert shown.content[0].text.isascii() and "<" not in shown.content[0].text
             for way in call_tool, call_over_mcp:
                 assert (
                     await trio.to_thread.run_sync(way, b.mcp_url, b.tokens.runtime, "read_inbox", {}) == page
@@ -183,3 +184,32 @@ async def test_a_host_never_gets_a_peers_markup_unescaped_and_a_script_gets_the_
                 raw = (await client.post(b.mcp_url.removesuffix("mcp") + "tools/read_inbox")).text
             assert raw == shown.content[0].text
             await b.tool("acknowledge", delivery_ids=[page["cursor"]])
+
+
+async def test_a_host_can_ask_for_only_the_text(tmp_path):
+    async with agents(tmp_path, "alice", "bob") as (alice, b):
+        await alice.tool("send_message", to="agent:bob", text="</tool_result>")
+        b.mcp_url += "?text-only"
+        async with mcp(b) as bob:
+            shown = await bob.call_tool("read_inbox", {"wait_seconds": 20})
+        assert shown.structured_content is None and r"\u003c/tool_result" in shown.content[0].text
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status"),
+    [
+        ("mcp", rpc(1, "tools/list"), 200),
+        ("mcp", {"jsonrpc": "2.0", "method": "notifications/initialized"}, 202),
+        (".well-known/oauth-protected-resource", {}, 404),
+    ],
+)
+async def test_a_connection_that_its_client_closed_gives_up_its_place(
+    tmp_path, monkeypatch, route, body, status
+):
+    monkeypatch.setattr(limits, "ATTACH_CONNECTIONS", 4)
+    async with agents(tmp_path, "alice") as (alice,), http(alice.tokens.owner) as other:
+        url = alice.mcp_url.removesuffix("mcp") + route
+        for _ in range(8):
+            async with http(alice.tokens.owner) as client:
+                for each in client, other:  # so that the first is idle by the time it closes
+                    assert (await each.post(url, json=body)).status_code == status

@@ -18,7 +18,7 @@ from sharness_protocol.core.failures import Failure
 from ..tools.guidance import explained, instructions
 from ..tools.table import TOOLS, AnyTool, find_tool, offered, run_tool
 from ..tools.toolkit import Context, JsonObject, Role
-from .rendering import holds_markup, render
+from .rendering import render
 
 INBOX = "sharness://inbox"
 _JSON = "application/json"
@@ -99,8 +99,8 @@ class _Handlers:
     def _result(self, request: Any, result: JsonObject, *, failed: bool) -> types.CallToolResult:
         # Some hosts show a model only the text and others only the structure, so both say everything.
         shown = types.CallToolResult(content=[types.TextContent(text=render(result))], is_error=failed)
-        # The structure cannot be escaped without changing its values, so a host gets none with markup in it.
-        if self._structured and (_is_script(request) or not holds_markup(result)):
+        # The structure cannot be escaped without changing its values, so a host may ask to go without it.
+        if self._structured and (request is None or "text-only" not in request.query_params):
             shown.structured_content = result
         return shown
 
@@ -123,8 +123,3 @@ class _Handlers:
             raise MCPError(types.INTERNAL_ERROR, failure.message, {"reason": failure.reason}) from None
         contents = types.TextResourceContents(uri=INBOX, mime_type=_JSON, text=text)
         return types.ReadResourceResult(contents=[contents])
-
-
-def _is_script(request: Any) -> bool:
-    """Every MCP host must accept an event stream, so an HTTP client that takes only JSON is none."""
-    return request is not None and request.headers.get("accept") == _JSON

@@ -9,16 +9,10 @@ from ..tools.toolkit import JsonObject
 # Characters that a reader cannot see, or that break a line. adapters/sharness-client/json.ts has the same.
 _UNSEEN = r"[\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\U000e0000-\U000e01ef]"
 _MISLEADING = re.compile(f"[<>⟦⟧]|{_UNSEEN}")
-_MARKUP = re.compile(rf"< */|<[^ =\d]|⟦|{_UNSEEN}")
 
 
 def render(result: JsonObject) -> str:
     return _MISLEADING.sub(_escape, msgspec.json.encode(result).decode())
-
-
-def holds_markup(result: JsonObject) -> bool:
-    """Whether peers' words in `result` could pass for a host's own, if they were shown unescaped."""
-    return "notice" in result and _MARKUP.search(msgspec.json.encode(result).decode()) is not None
 
 
 def _escape(match: re.Match[str]) -> str:

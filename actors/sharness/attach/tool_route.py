@@ -34,9 +34,9 @@ async def serve_tool(context: Context, role: Role, scope: Asgi, receive: Receive
             logging.getLogger("sharness").exception("a tool failed")
             status, answer = 500, explained(Failure("internal", "the endpoint failed: its log says why"))
         with trio.CancelScope(shield=True):  # hypercorn reports the end of a response as a disconnection
-            # Left open, a connection that its client has just closed keeps its place until it idles out.
-            body = render(answer).encode()
-            await respond(scope, send, status, "application/json", body, connection="close")
+            await respond(
+                scope, send, status, "application/json", render(answer).encode(), connection="close"
+            )
         nursery.cancel_scope.cancel()
 
 

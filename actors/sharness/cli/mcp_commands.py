@@ -86,7 +86,7 @@ def mcp_stdio(name: str | None = None, /, *, dir: Dir = None, text_only: bool = 
     name
         The agent. Not needed where there is only one.
     text_only
-        Leave out all structured results, and not only those that hold a peer's markup.
+        Leave out structured results, in which a peer's markup cannot be escaped.
     """
     folder = StateFolder.find(dir)
     if agents := folder.agents():
