@@ -55,6 +55,23 @@ def test_real_work_is_left_alone():
     assert first_trip(cycle([24 * HOUR]), cycle(["Good morning", "All is well"])) is None
 
 
+@pytest.mark.parametrize("answer", ["ok", "Thanks, I have filed number {}."])
+@pytest.mark.parametrize("order", [1, -1], ids=["reporter", "reader"])
+@pytest.mark.parametrize(("gap", "trips"), [(HOUR, False), (600, False), (130, True)])
+def test_a_steady_report_that_is_acknowledged_is_no_loop(answer, order, gap, trips):
+    report = "Report {}: all twelve machines are up, the queue is empty, and the backups are done."
+    posts = (text.format(n) for n in count() for text in (report, answer)[::order])
+    assert first_trip(cycle([gap]), posts) == ((202, "max_turns") if trips else None)
+
+
+def test_reports_may_be_discussed_now_and_then_but_a_slow_loop_may_not_hide_behind_a_few():
+    def posts(discussed):
+        return (text for n in count() for text in (f"say {n}", f"and {n}" if discussed(n) else "ok"))
+
+    assert first_trip(cycle([HOUR]), posts(lambda n: n % 12 == 0)) is None
+    assert first_trip(cycle([HOUR]), posts(lambda n: n % 2 == 0))[1] == "max_turns"
+
+
 def test_the_released_row_still_opens():
     exchange = Codec(Exchange).decode(encode([True, [[5.0, 7], [5.0, 7]], 5.0, 9.0]))
     assert exchange.turn(LoopBreaker(), 10)[0].windows == ((5, 8), (5, 8))

@@ -4,10 +4,12 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from ..communication.content import Part
+from ..communication.content import Part, text_part
 from ..core import limits
 from ..core.encoding import Value, encode
 from .gates import LoopBreaker
+
+_WRAPPING = len(encode([text_part("")]))
 
 
 class Exchange(Value, frozen=True):
@@ -27,14 +29,25 @@ class Exchange(Value, frozen=True):
     """Checksums of the latest different posts, from either side."""
     news: bool = False
     """Whether any post since the last turn was not among them."""
+    last_size: int = 0
+    """Of the last post, in bytes."""
+    lopsided: bool = False
+    """Whether one of the last two posts did no more than acknowledge: it was a repeat, or brief."""
+    repeated: bool = False
+    """Whether the last post was among the recent ones."""
 
     def saw(self, content: list[Part]) -> "Exchange":
-        checksum = crc32(encode(content))
         if not content:  # a sealed answer, which may be anything
-            return replace(self, news=True)
-        if checksum in self.recent:
-            return self
-        return replace(self, news=True, recent=(checksum, *self.recent)[: limits.LOOP_RECENT_POSTS])
+            return replace(self, news=True, last_size=0, lopsided=False, repeated=False)
+        encoded = encode(content)
+        checksum, size = crc32(encoded), len(encoded) - _WRAPPING
+        repeated = checksum in self.recent
+        shorter, longer = sorted((size, self.last_size))
+        brief = 0 < shorter <= min(limits.LOOP_BRIEF_BYTES, longer // 2)
+        seen = replace(self, last_size=size, lopsided=brief or repeated or self.repeated, repeated=repeated)
+        if repeated:
+            return seen
+        return replace(seen, news=True, recent=(checksum, *self.recent)[: limits.LOOP_RECENT_POSTS])
 
     def turn(self, breaker: LoopBreaker, now: float, *, chat: bool = True) -> tuple["Exchange", str | None]:
         """Count a turn, which is `chat` if it is only text. If it is one too many, name the rule."""
@@ -55,7 +68,10 @@ class Exchange(Value, frozen=True):
         broke = paused and gap > min(limits.LOOP_BREAK_GAPS * self.usual_gap, limits.LOOP_BREAK_MAX)
         unbroken, repeats = (0, 0) if broke else (self.unbroken, self.repeats)
         weight = limits.LOOP_CHAT_WEIGHT if chat else 1
-        unbroken += weight if gap >= limits.LOOP_QUICK_TURN else 0
+        if self.news and self.lopsided and gap >= limits.LOOP_REPORT_GAP:  # a report and its acknowledgement
+            unbroken = max(0, unbroken - 1)
+        elif gap >= limits.LOOP_QUICK_TURN:
+            unbroken += weight
         repeats = max(0, repeats + (-weight if self.news else weight))
         if repeats > breaker.max_repeats * limits.LOOP_CHAT_WEIGHT:
             return Exchange(), "loop_breaker.max_repeats: both sides keep repeating themselves"
