@@ -63,6 +63,39 @@ def test_the_longest_list_of_words_fits_a_large_post():
     assert judge(words, filled("The project is on time. ") + "PROJECT255X")[0].endswith("pattern 256")
 
 
+PROSE = "The treasurer's report, and the minutes of the last meeting, were read and approved at the café. "
+WORDS = [f"{a}{b}{c}" for a in ("re", "the", "min", "app") for b in "adeimnrt" for c in "bcfgjkvw"]
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        [f"(?i){word}" for word in WORDS],
+        [rf"(?i)\b{word}\b" for word in WORDS],
+        [f"(?i)({'|'.join(WORDS[start::4])})" for start in range(4)],
+    ],
+    ids=["plain", "whole", "alternatives"],
+)
+@pytest.mark.parametrize(
+    "post",
+    [
+        lambda word: filled(PROSE + "“Well…” C:\\new ") + f" {word}",
+        lambda word: [data_part([word, *({"id": n, "note": f"{n} {PROSE[-40:]}"} for n in range(3500))])],
+    ],
+    ids=["prose", "records"],
+)
+def test_the_longest_list_of_words_fits_a_large_post_with_many_readings(sources, post):
+    assert judge(sources, post("fine"))[0] is None
+    assert judge(sources, post("App\u200btw"))[0] in (
+        f"process.deny_text: pattern {len(sources)}",
+        TOO_COSTLY,
+    )
+    assert (
+        judge(sources, filled(PROSE, 9000) + " App\u200btw")[0]
+        == f"process.deny_text: pattern {len(sources)}"
+    )
+
+
 @pytest.mark.parametrize("sources", [["a.{0,128}y", "b.{0,128}y"], [f"ab{n:b}.*xyz" for n in range(256)]])
 def test_patterns_that_are_slow_in_re2_still_get_a_verdict(sources):
     rule, steps = judge(sources, NOISE)
@@ -94,7 +127,9 @@ def test_the_disclose_gate_fails_closed_too():
     assert "too costly" in parse_policy("disclose.deny_secrets = true").disclose.refusal(subject)
 
 
-def test_the_sieve_never_changes_what_re2_would_say(monkeypatch):
+@pytest.mark.parametrize("many_words", [0, 1000])
+def test_the_sieve_never_changes_what_re2_would_say(monkeypatch, many_words):
+    monkeypatch.setattr(patterns, "_MANY_WORDS", many_words)
     monkeypatch.setattr(patterns, "_WITHOUT_SIEVE", 0)
     monkeypatch.setattr(patterns, "_NEARBY", 8)
     pieces = (
@@ -112,7 +147,7 @@ def test_the_sieve_never_changes_what_re2_would_say(monkeypatch):
         except ValueError:
             continue
         for _ in range(4):
-            letters = "aaabbkK\u212aéÉ密😀1?. \n\0]{},2"
+            letters = "aaabbkK\u212aéÉ密😀1_?. \n\0]{},2"
             leaves = ["".join(chance.choices(letters, k=chance.randrange(14))) for _ in range(2)]
             texts = Texts([data_part(leaves)], Work())
             outcomes.append(any(re2.search(source.encode(), text.encode()) for text in texts.all))

@@ -21,6 +21,7 @@ from .work import Work
 
 _ASCII = bytes(range(128))
 _PLAIN = bytes([*range(9, 14), *range(32, 127)])
+_ONLY_WORDS = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 _ESCAPE = re.compile(r"(\\u(?:[dD][89abAB][0-9a-fA-F]{2}\\u)?[0-9a-fA-F]{4})")
 _ONE_READING = re.compile("[\u4e00-\u9fff\uac00-\ud7a3]+")  # Chinese and Korean have many, so this saves work
 _PAIR_LENGTH = 256  # how much of a value is read together with its key
@@ -73,9 +74,9 @@ class Texts:
         found = dict.fromkeys([*texts, "".join(texts)] if texts else ())  # a phrase may be split in parts
         self._add_leaves([part["value"] for part in content if part["type"] == "data"], found)
         self.all = self._with_readings(list(found))
-        encoded = "".join(self.all).encode()
-        self.size = len(encoded)
-        self._beyond_ascii = encoded.translate(None, _ASCII).decode()
+        self._encoded = " ".join(self.all).encode()
+        self.size = len(self._encoded)
+        self._beyond_ascii = self._encoded.translate(None, _ASCII).decode()
 
     @cached_property
     def foreign(self) -> set[str]:
@@ -85,6 +86,16 @@ class Texts:
     @cached_property
     def sieve(self) -> Sieve:
         return Sieve(self.all, self.foreign, self.work)
+
+    @cached_property
+    def vocabulary(self) -> Sieve:
+        """Each different word once. An ordinary text has few, in however many ways it is read."""
+        self.work.spend(3 * self.size)
+        spaced = self._encoded.translate(_ONLY_WORDS)
+        self.work.spend(20 * spaced.count(b" "))
+        words = spaced.split()
+        self.work.spend(30 * len(words))
+        return Sieve([b" ".join(dict.fromkeys(words)).decode()], self.foreign, self.work)
 
     def first_in_each(self, positions: int) -> Iterator[tuple[str, int]]:
         """Each text that holds one of the sieve's `positions`, with the first of them."""
@@ -121,12 +132,13 @@ class Texts:
 
     def _with_readings(self, texts: list[str]) -> list[str]:
         """Texts are read end to end where they can be, since a post may hold tens of thousands."""
-        self.work.spend(550 * len(texts))
-        apart = [text for text in texts if SEPARATOR in text]
-        together = SEPARATOR.join([text for text in texts if SEPARATOR not in text])
+        self.work.spend(550 * len(texts) + 2 * sum(map(len, texts)))
+        odd = [text for text in texts if not (text.isascii() and text.isprintable()) or "\\" in text]
+        apart = [text for text in odd if SEPARATOR in text]
+        together = SEPARATOR.join([text for text in odd if SEPARATOR not in text])
         found = dict.fromkeys(texts)
         for reading in self._readings(together, _PLAIN + SEPARATOR.encode()):
-            self.work.spend(550 * len(texts))
+            self.work.spend(550 * len(odd))
             found.update(dict.fromkeys(reading.split(SEPARATOR)))
         for text in apart:
             found.update(dict.fromkeys(self._readings(text, _PLAIN)))

@@ -8,13 +8,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import re2
 
 from ..core import limits
 from .normalization import Texts
-from .syntax import Character, Group, parse, walk
+from .syntax import Character, Edge, Group, Node, parse, walk
 
 _NARROW = 8  # a pattern with a greater width is a wide one
 _DEEPEST = 64  # the sieve recurses, so it leaves patterns that are nested deeper to RE2
@@ -22,6 +23,7 @@ _NEARBY = 256  # most matches are shorter than this many characters
 _CALL, _INSTRUCTION = 8000, 20  # RE2's prices
 _BEYOND_ASCII = re.compile(r"\\[pPDSW]|:\.|\[(?:\^|.*(?:\\x|[^ -~]))")  # classes that cost more to ask about
 _WITHOUT_SIEVE = 2_000_000  # the most that is spent on giving RE2 everything
+_MANY_WORDS = 40  # with so many, it pays to look for them in a text's vocabulary first
 
 
 def options(memory: int = 8 * limits.MIB, *, capture: bool = False) -> Any:
@@ -80,6 +82,20 @@ def _check_widths(widths: list[int]) -> None:
             )
 
 
+def _in_a_word(node: Node) -> bool:
+    return node.letter if isinstance(node, Character) else node == Edge("word")
+
+
+def _words(pattern: Group) -> list[list[Node]]:
+    """Words, or parts of words, of which every match holds at least one. An empty one is found anywhere."""
+    words: list[list[Node]] = []
+    for branch in pattern.branches:
+        runs = [[list(run)] for within, run in groupby(branch, _in_a_word) if within]
+        choices = [*runs, *(_words(item) for item in branch if isinstance(item, Group))]
+        words += max(choices, key=lambda choice: min(map(len, choice)), default=[[]])
+    return words
+
+
 class _Classes:
     """Asks RE2 which characters belong to each class of some patterns."""
 
@@ -114,6 +130,9 @@ class Patterns:
             tree if all(depth < _DEEPEST for _, depth, _ in walk(tree)) else None for tree in trees
         ]
         self._classes = _Classes(trees)
+        words = [_words(tree or Group(frozenset())) for tree in self._trees]
+        many = limited and sum(len(each) for each in words if all(each)) >= _MANY_WORDS
+        self._words = [Group(frozenset(), each) if many and all(each) else None for each in words]
 
     def __bool__(self) -> bool:
         return bool(self.sources)
@@ -143,6 +162,8 @@ class Patterns:
             return source if len(source) == 1 else [*plain.get(source, ()), *foreign.get(source, ())]
 
         for index, (compiled, tree) in enumerate(zip(self._each, self._trees, strict=True)):
+            if (words := self._words[index]) and not texts.vocabulary.ends(words, members):
+                continue
             if tree is None:
                 places: Iterable[tuple[str, int]] = ((text, len(text)) for text in texts.all)
             else:

@@ -24,6 +24,8 @@ class Character(Struct, frozen=True):
     source: str
     """The character itself if nothing else matches, or else a longer RE2 pattern."""
     wildcard: bool = False
+    letter: bool = False
+    """Whether it is one letter or digit, perhaps in either case."""
 
 
 class Edge(Struct, frozen=True):
@@ -95,7 +97,8 @@ def _counts(token: re.Match[str]) -> tuple[int, int | None]:
 
 def _literal(character: str, flags: frozenset[str]) -> Character:
     caseless = "i" not in flags or unicodedata.category(character) == "Lo"
-    return Character(character if caseless else rf"(?i:\x{{{ord(character):x}}})")
+    source = character if caseless else rf"(?i:\x{{{ord(character):x}}})"
+    return Character(source, letter=character.isalnum())
 
 
 def walk(root: Node) -> Iterator[tuple[Node, int, int]]:
