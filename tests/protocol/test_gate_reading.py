@@ -15,8 +15,9 @@ from sharness_protocol.core.io import Io
 from sharness_protocol.firewall import patterns
 from sharness_protocol.firewall.normalization import Texts
 from sharness_protocol.firewall.pace import Pace
+from sharness_protocol.firewall.patterns import parse
 from sharness_protocol.firewall.secrets import exactly, find_secret
-from sharness_protocol.firewall.syntax import Character, parse, walk
+from sharness_protocol.firewall.syntax import Character, walk
 from sharness_protocol.firewall.words import words_of
 from sharness_protocol.firewall.work import TooCostly, Work
 
@@ -99,8 +100,8 @@ def test_the_sieve_finds_just_the_places_where_a_match_ends():
 
 @cache
 def members(source):
-    regex = re.escape(source) if len(source) == 1 else source.replace(r"\x{42}", "B")
-    return [each for each in (*map(chr, range(128)), *"é密") if re.fullmatch(regex, each, re.ASCII)]
+    regex = re2.escape(source) if len(source) == 1 else source
+    return [each for each in (*map(chr, range(128)), *"é密") if re2.fullmatch(regex, each)]
 
 
 def test_re2_is_shown_the_first_place_in_each_text():
@@ -117,8 +118,11 @@ def test_a_match_in_a_long_text_is_confirmed_without_reading_it_all(source):
     assert texts.work.steps - before < 2 * patterns._INSTRUCTION * texts.size
 
 
-def test_a_pattern_too_deep_for_the_sieve_still_matches():
-    deep = patterns.Patterns(["(" * 100 + "needle" + ")" * 100, "absent"])
+@pytest.mark.parametrize(
+    "source", ["(" * 100 + "needle" + ")" * 100, "(" * 200 + "needle" + ")" * 200, r"ne\Cdle"]
+)
+def test_a_pattern_that_does_not_suit_the_sieve_still_matches(source):
+    deep = patterns.Patterns([source, "absent"])
     assert list(deep.matching(read("x" * 20_000 + "needle" + "x" * 999))) == [0]
     assert list(deep.matching(read("x" * 20_000))) == []
 
@@ -218,7 +222,7 @@ def test_a_control_that_is_not_recognized_is_all_words(control):
 
 
 def test_the_depth_of_a_pattern_counts_its_groups_and_repeats():
-    depths = {node.source: depth for node, depth, _ in walk(parse("a(b)c*(d*)*")) if type(node) is Character}
+    depths = {node.key: depth for node, depth, _ in walk(parse("a(b)c*(d*)*")) if type(node) is Character}
     assert depths == {"a": 1, "b": 2, "c": 2, "d": 4}
 
 

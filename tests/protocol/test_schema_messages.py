@@ -5,11 +5,11 @@ import json
 import pytest
 
 from sharness_protocol.core import limits
+from sharness_protocol.firewall.work import Work
 from sharness_protocol.norms import schemas
 from sharness_protocol.norms.schemas import FIRST, STANDARD, first_problem, misfit, rules_for, schema_problem
 from sharness_protocol.norms.schemas.compiling import Reading
 from sharness_protocol.norms.schemas.pattern_matching import Patterns
-from sharness_protocol.norms.schemas.rules import Work
 
 INT = {"type": "integer"}
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}

@@ -8,11 +8,12 @@ import pytest
 import re2
 
 from sharness_protocol.firewall.patterns import options
+from sharness_protocol.firewall.syntax import Unusable
+from sharness_protocol.firewall.work import Work
 from sharness_protocol.norms.schemas import FIRST, STANDARD, schema_problem
 from sharness_protocol.norms.schemas.checking import Check
 from sharness_protocol.norms.schemas.compiling import Reading
 from sharness_protocol.norms.schemas.pattern_matching import Patterns
-from sharness_protocol.norms.schemas.rules import Unusable, Work
 
 JUDGES = {
     4: jsonschema.Draft4Validator,
@@ -131,6 +132,12 @@ def test_the_first_rules_read_a_pattern_as_re2_does():
             found.append(theirs.search(text.encode()) is not None)
             assert ours.search(text) == found[-1], (source, text)
     assert 300 < sum(found) < len(found) - 300
+
+
+@pytest.mark.parametrize("source", ["[!-[:alpha:]]", "[-[:alpha:]]", r"[\d-[:alpha:]]", "[0-1-[:alpha:]]"])
+def test_the_first_rules_end_a_class_where_re2_does(source):
+    for text in "!]", "b", "-", "b]":
+        assert compiled(source, FIRST).search(text) == bool(re2.search(source, text)), text
 
 
 def test_the_standard_rules_look_around_as_python_does():

@@ -4,11 +4,12 @@ from itertools import pairwise
 
 import pytest
 
+from sharness_protocol.firewall.syntax import Unusable
+from sharness_protocol.firewall.work import Work
 from sharness_protocol.norms.schemas import FIRST, STANDARD, schema_problem
 from sharness_protocol.norms.schemas.checking import Check
 from sharness_protocol.norms.schemas.compiling import Reading
 from sharness_protocol.norms.schemas.pattern_matching import Patterns
-from sharness_protocol.norms.schemas.rules import Unusable, Work
 
 INT, WORDS, MANY = {"type": "integer"}, "ab " * 30, list(range(40))
 WIDE = {f"k{n}": n for n in range(42)}

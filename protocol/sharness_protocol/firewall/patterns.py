@@ -15,14 +15,16 @@ import re2
 
 from ..core import limits
 from .normalization import Texts
-from .syntax import Character, Edge, Group, Node, parse, walk
+from .syntax import WORD_EDGE, Character, Choice, Condition, Syntax, Tree, walk
+from .work import TooCostly, Work
 
 _NARROW = 8  # a pattern with a greater width is a wide one
 _DEEPEST = 64  # the sieve recurses, so it leaves patterns that are nested deeper to RE2
 _NEARBY = 256  # most matches are shorter than this many characters
 _CALL, _INSTRUCTION = 8000, 20  # RE2's prices
-_BEYOND_ASCII = re.compile(r"\\[pPDSW]|:\.|\[(?:\^|.*(?:\\x|[^ -~]))")  # classes that cost more to ask about
+_BEYOND_ASCII = re.compile(r"\\[pPDSW]|\[(?:\^|.*(?:\\x|[^ -~]))")  # classes that cost more to ask about
 _WITHOUT_SIEVE = 2_000_000  # the most that is spent on giving RE2 everything
+_EMPTY = Choice([[]])
 _MANY_WORDS = 40  # with so many, it pays to look for them in a text's vocabulary first
 
 
@@ -32,9 +34,25 @@ def options(memory: int = 8 * limits.MIB, *, capture: bool = False) -> Any:
     return chosen
 
 
-def _width(pattern: Group) -> int:
+def parse(pattern: str) -> Choice | None:
+    """The tree of a pattern that RE2 accepts, or None if it is nested too deeply to be read."""
+    try:
+        return Syntax(pattern, Work()).tree
+    except TooCostly:
+        return None
+
+
+def _suits_the_sieve(pattern: Choice) -> bool:
+    """It recurses, and it reads whole characters where `\\C` takes a byte."""
+    return all(
+        depth < _DEEPEST and not (isinstance(node, Character) and node.source.endswith(r"[\C]"))
+        for node, depth, _ in walk(pattern)
+    )
+
+
+def _width(pattern: Choice | None) -> int:
     """How many places a pattern has, beyond its literal text, once its counts are written out."""
-    places = ((node, copies) for node, _, copies in walk(pattern) if isinstance(node, Character))
+    places = ((node, copies) for node, _, copies in walk(pattern or _EMPTY) if isinstance(node, Character))
     return sum(copies - (not node.wildcard) for node, copies in places)
 
 
@@ -82,16 +100,16 @@ def _check_widths(widths: list[int]) -> None:
             )
 
 
-def _in_a_word(node: Node) -> bool:
-    return node.letter if isinstance(node, Character) else node == Edge("word")
+def _in_a_word(node: Tree) -> bool:
+    return node.written.isalnum() if isinstance(node, Character) else node == Condition(WORD_EDGE)
 
 
-def _words(pattern: Group) -> list[list[Node]]:
+def _words(pattern: Choice) -> list[list[Tree]]:
     """Words, or parts of words, of which every match holds at least one. An empty one is found anywhere."""
-    words: list[list[Node]] = []
-    for branch in pattern.branches:
+    words: list[list[Tree]] = []
+    for branch in pattern.options:
         runs = [[list(run)] for within, run in groupby(branch, _in_a_word) if within]
-        choices = [*runs, *(_words(item) for item in branch if isinstance(item, Group))]
+        choices = [*runs, *(_words(item) for item in branch if isinstance(item, Choice))]
         words += max(choices, key=lambda choice: min(map(len, choice)), default=[[]])
     return words
 
@@ -99,12 +117,13 @@ def _words(pattern: Group) -> list[list[Node]]:
 class _Classes:
     """Asks RE2 which characters belong to each class of some patterns."""
 
-    def __init__(self, patterns: Iterable[Group]) -> None:
-        used = {node.source for tree in patterns for node, _, _ in walk(tree) if isinstance(node, Character)}
-        self._sources = sorted(source for source in used if len(source) > 1)
+    def __init__(self, patterns: Iterable[Choice]) -> None:
+        used = {node for tree in patterns for node, _, _ in walk(tree) if isinstance(node, Character)}
+        self._sources = sorted({node.key for node in used if len(node.key) > 1})
+        wide = {node.key for node in used if node.wildcard and _BEYOND_ASCII.search(node.source)}
         self._set = _compile_set(re2.Set.FullMatchSet(options(64 * limits.MIB)), self._sources)
         self.ascii = self.members(map(chr, range(128)))
-        self.price = 4000 + sum(300 if _BEYOND_ASCII.search(source) else 30 for source in self._sources)
+        self.price = 4000 + sum(300 if source in wide else 30 for source in self._sources)
         """Of asking about one character."""
 
     def members(self, characters: Iterable[str]) -> dict[str, list[str]]:
@@ -126,13 +145,11 @@ class Patterns:
         self._all = _compile_set(re2.Set.SearchSet(options()), sources)
         self._each = [re2.compile(source.encode(), options()) for source in sources]
         self._size = sum(compiled.programsize for compiled in self._each)
-        self._trees = [
-            tree if all(depth < _DEEPEST for _, depth, _ in walk(tree)) else None for tree in trees
-        ]
-        self._classes = _Classes(trees)
-        words = [_words(tree or Group(frozenset())) for tree in self._trees]
+        self._trees = [tree if tree and _suits_the_sieve(tree) else None for tree in trees]
+        self._classes = _Classes(filter(None, self._trees))
+        words = [_words(tree or _EMPTY) for tree in self._trees]
         many = limited and sum(len(each) for each in words if all(each)) >= _MANY_WORDS
-        self._words = [Group(frozenset(), each) if many and all(each) else None for each in words]
+        self._words = [Choice(each) if many and all(each) else None for each in words]
 
     def __bool__(self) -> bool:
         return bool(self.sources)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from string import ascii_letters, digits
 
-from .syntax import Character, Edge, Node, Repeat
+from . import syntax
+from .syntax import Character, Condition, Repeat, Tree
 from .work import Work
 
 SEPARATOR = "\0"
@@ -18,7 +19,7 @@ _ASCII = frozenset(map(chr, range(128)))
 _ONE_FOR_A_QUESTION_MARK = bytes(ord("1" if code == ord("?") else "0") for code in range(256))
 
 Members = Callable[[str], Collection[str]]
-"""The characters that a `Character.source` matches, among ASCII and the others of the text."""
+"""The characters that a `Character.key` matches, among ASCII and the others of the text."""
 
 
 def _bit_planes(column: bytes) -> list[int]:
@@ -54,20 +55,20 @@ class Sieve:
         # If a text holds the separator itself, matches are allowed to run on from one text to the next.
         self._inside = self._everywhere ^ (self._gaps if self._gaps.bit_count() == len(texts) else 0)
 
-    def ends(self, pattern: Node, members: Members) -> int:
+    def ends(self, pattern: Tree, members: Members) -> int:
         """The positions at which a match may end."""
         return self._after(pattern, self._everywhere, members)
 
-    def _after(self, node: Node, starts: int, members: Members) -> int:
+    def _after(self, node: Tree, starts: int, members: Members) -> int:
         self._work.spend(self._price)
         if isinstance(node, Character):
-            return (starts & self._class(node.source, members)) << 1
-        if isinstance(node, Edge):
-            return starts & self._edges[node.kind]
+            return (starts & self._class(node.key, members)) << 1
+        if isinstance(node, Condition):
+            return starts & self._edges[node.bit] if node.holds else starts
         if isinstance(node, Repeat):
             return self._repeated(node, starts, members)
         ends = 0
-        for branch in node.branches:
+        for branch in node.options:
             self._work.spend(self._price)
             reached = starts
             for item in branch:
@@ -77,12 +78,12 @@ class Sieve:
         return ends
 
     def _repeated(self, repeat: Repeat, reached: int, members: Members) -> int:
-        item, more = repeat.item, None if repeat.most is None else repeat.most - repeat.least
+        item, more = repeat.body, None if repeat.most is None else repeat.most - repeat.least
         for _ in range(repeat.least):
             reached = reached and self._after(item, reached, members)
         if more is None and isinstance(item, Character):
             self._work.spend(2 * self._price)
-            run = self._class(item.source, members)
+            run = self._class(item.key, members)
             return ((reached & run) + run) ^ run | reached  # the carry travels to the end of each run
         fresh = reached
         while fresh and more != 0:
@@ -92,16 +93,15 @@ class Sieve:
         return reached
 
     @cached_property
-    def _edges(self) -> dict[str, int]:
+    def _edges(self) -> dict[int, int]:
         self._work.spend(8 * self._price)
         word, lines = self._any_of(ascii_letters + digits + "_"), self._gaps | self._where("\n")
         return {
-            "start": self._gaps << 1 | 1,
-            "end": self._gaps,
-            "line start": lines << 1 | 1,
-            "line end": lines,
-            "word": word ^ word << 1,
-            "anywhere": self._everywhere,
+            syntax.START: self._gaps << 1 | 1,
+            syntax.END: self._gaps,
+            syntax.LINE_START: lines << 1 | 1,
+            syntax.LINE_END: lines,
+            syntax.WORD_EDGE: word ^ word << 1,
         }
 
     def _class(self, source: str, members: Members) -> int:

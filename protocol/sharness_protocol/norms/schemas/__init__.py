@@ -13,10 +13,12 @@ from functools import lru_cache
 import msgspec
 
 from ...core import limits
+from ...firewall.syntax import Unusable
+from ...firewall.work import TooCostly, Work
 from .checking import Check, TooManySteps
 from .compiling import Reading
 from .pattern_matching import Patterns
-from .rules import FIRST, STANDARD, Rules, Schema, TooCostly, Unusable, Work
+from .rules import FIRST, STANDARD, Rules, Schema
 
 __all__ = [
     "FIRST",

@@ -17,8 +17,9 @@ from typing import Any
 from msgspec import Struct
 
 from ...core import limits
+from ...firewall.work import TooCostly, Work
 from ..equality import spelling, spellings
-from .rules import FIRST, Rules, TooCostly, Work
+from .rules import FIRST, Rules
 
 _DEEPEST = {1: 64, 2: 160}  # keywords within keywords, by the rules
 _SHOWN = 120

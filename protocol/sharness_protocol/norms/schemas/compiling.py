@@ -10,11 +10,13 @@ import msgspec
 from ...communication.content import json_size
 from ...core import limits
 from ...core.failures import Failure
+from ...firewall.syntax import Unusable
+from ...firewall.work import Work
 from . import dialects
 from .checking import KEYWORDS, Keyword, Node, identity
 from .dialects import LATEST
 from .pattern_matching import Patterns
-from .rules import FIRST, Rules, Schema, Unusable, Work
+from .rules import FIRST, Rules, Schema
 
 _UNSUPPORTED = ("unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef")
 _OUTSIDE = "nothing is fetched from outside"

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .rules import Schema, Unusable
+from ...firewall.syntax import Unusable
+from .rules import Schema
 
 LATEST = 2020
 TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")

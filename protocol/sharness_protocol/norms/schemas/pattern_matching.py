@@ -9,9 +9,10 @@ are met.
 import re
 from typing import Any
 
-from . import pattern_syntax as syntax
-from .pattern_syntax import Character, Choice, Condition, Repeat, Syntax, Tree
-from .rules import FIRST, Rules, TooCostly, Unusable, Work
+from ...firewall import syntax
+from ...firewall.syntax import Character, Choice, Condition, Repeat, Syntax, Tree, Unusable
+from ...firewall.work import TooCostly, Work
+from .rules import FIRST, Rules
 
 _NAMED_CLASS = re.compile(r"\\[pP]")
 _RE2_INSTRUCTIONS = 50_000  # safely fewer than fit in the 1 MiB that the first release gives a pattern
@@ -176,7 +177,7 @@ class _Automaton:
 class Pattern:
     def __init__(self, source: str, rules: Rules, alphabet: _Alphabet, work: Work) -> None:
         self._rules, self._alphabet, self._work = rules, alphabet, work
-        self.syntax = parsed = Syntax(source, rules, work)
+        self.syntax = parsed = Syntax(source, work, ecma=rules != FIRST)
         shift = (syntax.FIRST_LOOK << len(parsed.looks)).bit_length()
         self._main = _Automaton(parsed.tree, alphabet, work, shift, backwards=False)
         self._looks = [
