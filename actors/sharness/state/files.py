@@ -1,5 +1,6 @@
 """Files that only their owner can read, and that a crash leaves either old or new."""
 
+import errno
 import fcntl
 import os
 import tempfile
@@ -34,12 +35,34 @@ def _explained(path: Path) -> Iterator[None]:
         ) from None
 
 
+def sync(descriptor: int) -> None:
+    """Make a file or a folder's entries durable. On macOS, `fsync` leaves them in the drive's cache."""
+    if (full := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, full)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as on a network share
+                raise
+    os.fsync(descriptor)
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def make_folder(path: Path) -> None:
     """Create `path` and any missing parents, each closed to other users."""
     with _explained(path):
         if not path.parent.exists():
             make_folder(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
+        if not path.is_dir():
+            path.mkdir(mode=0o700, exist_ok=True)
+            sync_folder(path.parent)  # or a power cut could lose the folder, with all that was synced in it
 
 
 @contextmanager
@@ -52,15 +75,11 @@ def _draft(path: Path, data: bytes) -> Iterator[str]:
             with open(descriptor, "wb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(descriptor)
+                sync(descriptor)
             yield draft
         finally:
             Path(draft).unlink(missing_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(path.parent)
 
 
 def write(path: Path, data: bytes) -> None:
