@@ -95,6 +95,31 @@ class Postgres(_Server):
         return self.url(name)
 
 
+class PgBouncer(_Server):
+    """In transaction mode, and harsh: it forgets a session after every transaction."""
+
+    def __init__(self, postgres):
+        super().__init__()
+        self._postgres = postgres
+
+    def start(self):
+        (self.dir / "users").write_text(f'"test" "{PASSWORD}"\n')
+        (self.dir / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
+            "server_reset_query_always = 1\n"
+        )
+        user = {"user": "postgres"} if os.geteuid() == 0 else {}
+        if user:
+            shutil.chown(self.dir, **user)
+        program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+        self._launch([program, "pgbouncer.ini"], "process up", **user)
+
+    def new_database(self):
+        return self._postgres.new_database().replace(f":{self._postgres.port}/", f":{self.port}/")
+
+
 def execute(url, statement):
     import psycopg
 

@@ -5,7 +5,8 @@ import trio
 
 from sharness.runtime.actor import Actor
 from sharness.runtime.ports import DiskError
-from sharness.runtime.supervisor import Supervised, root_cause
+from sharness.runtime.supervisor import Outage, Supervised, root_cause
+from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.failures import Failure
 from sharness_sim import StableStorage
@@ -76,6 +77,22 @@ async def test_a_child_is_restarted_with_backoff_up_to_a_limit(autojump_clock):
     await supervised.run()
     assert starts == pytest.approx([0, 0.1, 0.3, 0.7])
     assert (supervised.state, supervised.restarts, supervised.error) == ("failed", 3, "broken")
+
+
+async def test_an_outage_is_waited_out_and_logged_once(autojump_clock, nursery, caplog):
+    async def child(*, task_status):
+        if supervised.state == "starting":
+            task_status.started()
+        if trio.current_time() < 3600:
+            raise Outage("the database is away")
+        task_status.started()
+        await trio.sleep_forever()
+
+    supervised = Supervised("child", child, max_restarts=0)
+    await nursery.start(supervised.run)
+    await trio.sleep(3600 + limits.RESTART_DELAY_MAX)
+    assert supervised.state == "running" and supervised.restarts < 3600 / 2
+    assert caplog.text.count("the database is away") == 1
 
 
 async def test_a_child_that_cannot_start_at_all_is_an_error():

@@ -7,15 +7,16 @@ from functools import partial
 import psutil
 import pytest
 import trio
+import trustme
 
 from disk_contract import DiskContract
 from hub import Service, metrics, ready
 from real import ok, refusal, run, until
 from registry_contract import RegistryContract, application, asking, race
-from servers import PASSWORD, Postgres, execute
+from servers import PASSWORD, PgBouncer, Postgres, execute
 from sharness.backends.postgres import open_postgres
 from sharness.runtime.ports import DiskError
-from sharness_protocol.core.node import Claim, Read
+from sharness_protocol.core.node import Claim, Read, Write
 from sharness_protocol.identity.registry import card_key
 from sharness_protocol.identity.registry_wire import Lookup
 
@@ -35,6 +36,29 @@ class TestPostgres(DiskContract, RegistryContract):
     @pytest.fixture
     def open_disk(self, database):
         return partial(open_postgres, database)
+
+
+@pytest.fixture(scope="module")
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as server:
+        yield server
+
+
+class TestBehindPgBouncer(DiskContract):
+    @pytest.fixture
+    def open_disk(self, pgbouncer):
+        return partial(open_postgres, pgbouncer.new_database())
+
+    async def test_repeated_writes_are_durable_whatever_the_databases_defaults(self, postgres, pgbouncer):
+        url = pgbouncer.new_database()
+        for setting in "synchronous_commit = off", "default_transaction_isolation = serializable":
+            execute(postgres.url("postgres"), f"ALTER DATABASE {url.rpartition('/')[2]} SET {setting}")
+        async with open_postgres(url) as disk:
+            settings = "current_setting('synchronous_commit') || current_setting('transaction_isolation')"
+            execute(url, f"ALTER TABLE sharness_kv ADD CHECK ({settings} = 'onread committed')")
+            for key in map(bytes, range(12)):  # psycopg would prepare a statement at its sixth use
+                requests = Claim(0, key, b"a"), Write(1, {key: b"b"}), Read(2, [key])
+                assert await disk.run(requests) == [{key: b"a"}, {}, {key: b"b"}]
 
 
 def applicant(dir, registry):
@@ -83,20 +107,18 @@ async def test_moving_from_sqlite_keeps_every_name(postgres, database, tmp_path)
 
 
 async def test_a_registry_outlives_a_restart_of_its_database(postgres, database, tmp_path):
-    with Service(
-        "registry", tmp_path, "--database", database, "--metrics", "--max-restarts", 100
-    ) as registry:
+    with Service("registry", tmp_path, "--database", database, "--metrics", "--max-restarts", 0) as registry:
         async with asking(registry.url) as ask:
             issued = await ask(applicant(tmp_path, registry)("ann"))
         postgres.stop(signal.SIGQUIT)
         try:
-            until(lambda: not ready(registry))
+            until(lambda: metrics(registry)["sharness_restarts_total", "registry"] >= 3)
+            assert not ready(registry)
         finally:
             postgres.start()
         until(lambda: ready(registry), "the Registry to reconnect with no request to prompt it")
         async with asking(registry.url) as ask:
             assert await ask(Lookup(0, ("ann",))) == issued
-        assert metrics(registry)["sharness_restarts_total", "registry"] >= 1
         assert "s3cr3t" not in registry.output
 
 
@@ -139,3 +161,28 @@ async def test_a_password_is_never_shown(postgres, password, message):
         async with open_postgres(f"postgresql://test:{password}@127.0.0.1:{postgres.port}/postgres"):
             pass
     assert "unter" not in str(error.value) and PASSWORD not in str(error.value)
+
+
+async def test_verify_full_trusts_the_systems_cas(postgres, database, tmp_path, monkeypatch):
+    async def use(query):
+        async with open_postgres(f"{database}?{query}") as disk:
+            return await disk.run([Read(0, [b"key"])]) == [{}]
+
+    ca, pem = trustme.CA(), postgres.dir / "server.pem"
+    ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    pem.chmod(0o600)
+    shutil.chown(pem, postgres.dir.owner())
+    for setting in f"ssl_cert_file = '{pem}'", f"ssl_key_file = '{pem}'", "ssl = on":
+        execute(database, f"ALTER SYSTEM SET {setting}")
+    postgres.stop()
+    postgres.start()
+    ca.cert_pem.write_to_path(tmp_path / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    assert await use("sslmode=verify-full") and await use("sslrootcert=system")
+    with pytest.raises(DiskError, match="certificate verify failed"):
+        await use(f"sslmode=verify-full&sslrootcert={tmp_path}/other.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "other.pem"))
+    with pytest.raises(DiskError, match=r"certificate verify failed.*sslrootcert"):
+        await use("sslmode=verify-full")

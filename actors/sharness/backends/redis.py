@@ -44,10 +44,12 @@ from sharness_protocol.communication.router_wire import Delivery, Welcome
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import encode
 
+from ..runtime.dialling import system_trust
 from ..runtime.ports import Connection, Handler, LinkClosed, Network
 from ..runtime.supervisor import root_cause
 
 _SCRIPT = (files(__package__) / "feed.lua").read_bytes()
+_PROBE = (files(__package__) / "probe.lua").read_bytes()
 _PREFIX = b"sharness:2:"  # the format's version, so that Routers that disagree on it share nothing
 _BACKLOG = _PREFIX + b"agent:"
 _RECORD = struct.Struct(">BII")  # kind, and the sizes of its two parts
@@ -119,7 +121,7 @@ class RedisNetwork:
             username=at.user,
             password=at.password,
             db=at.database,
-            ssl_context=ssl.create_default_context() if at.tls else None,
+            ssl_context=system_trust() if at.tls else None,
             connect_timeout=limits.FEED_TIMEOUT,
             stream_timeout=limits.FEED_TIMEOUT,
         )
@@ -170,11 +172,21 @@ class _Feed:
                 extra={"event": "feed_split"},
             )
         self._script = await self._ask(b"SCRIPT LOAD", _SCRIPT)
+        self._probe = await self._ask(b"SCRIPT LOAD", _PROBE)
+        await self._check_writable()
         with self.explained():
             self._redis.send_command(b"SUBSCRIBE", self._channel)
+            self._redis.send_command(b"UNSUBSCRIBE", _PREFIX + b"probe")
         await self._ask(b"PING")  # a refusal to subscribe arrives in place of this answer
         for task in (self._listen, self._keep_alive, self._renew):
             nursery.start_soon(task)
+
+    async def _check_writable(self) -> None:
+        """Or a Router would be ready until its first message, and again after each reconnection."""
+        if b"role:master" not in await self._ask(b"INFO", b"replication"):
+            raise self._closed("it is a replica: give the URL of the primary")
+        if refusal := await self._ask(b"EVALSHA", self._probe, 0, _PREFIX + b"probe"):
+            raise self._closed(f"it refuses {refusal.decode(errors='replace')}")
 
     async def send(self, messages: list[bytes]) -> None:
         commands = [COMMAND.decode(message) for message in messages]
@@ -243,6 +255,7 @@ class _Feed:
     async def _keep_alive(self) -> None:
         while True:
             await trio.sleep(limits.KEEPALIVE)
+            await self._check_writable()
             await self._run([])  # which also lets backlogs expire while there is no traffic
 
     async def _renew(self) -> None:

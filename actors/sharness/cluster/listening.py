@@ -1,7 +1,6 @@
 """Where a Registry or Router listens, and the TLS on its links."""
 
 import errno
-import ipaddress
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..errors import ClusterError
+from ..runtime.dialling import is_loopback
 from ..runtime.supervisor import root_cause
 
 _ADD_TLS = "add --tls-cert and --tls-key, or --allow-plaintext if something else protects the link"
@@ -37,7 +37,7 @@ def listener(
     if cert is None:
         if key is not None:
             raise ClusterError("--tls-key is of no use alone: add --tls-cert")
-        if not allow_plaintext and not _is_loopback(parts.hostname):
+        if not allow_plaintext and not is_loopback(parts.hostname):
             raise ClusterError(f"{address} is beyond loopback, so it needs TLS: {advice}")
         return Listener(parts.netloc)
     identity = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -75,10 +75,3 @@ def binding(address: str, remedy: str) -> Iterator[None]:
         if error.errno == errno.EADDRINUSE:
             raise ClusterError(f"port {address} is in use: stop what is using it, or {remedy}") from None
         raise ClusterError(f"cannot listen at {address} ({error.strerror}): {remedy}") from None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

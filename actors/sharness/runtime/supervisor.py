@@ -16,6 +16,10 @@ from sharness_protocol.core import limits
 _log = logging.getLogger("sharness")
 
 
+class Outage(Exception):
+    """A child failed because a server that it needs is away. That is waited out, however long it takes."""
+
+
 def root_cause(error: BaseException) -> BaseException:
     """The first plain exception inside however many nurseries wrapped it."""
     while isinstance(error, BaseExceptionGroup):
@@ -45,8 +49,9 @@ class Supervised:
 
     async def run(self, *, task_status: trio.TaskStatus[Any] = trio.TASK_STATUS_IGNORED) -> None:
         """Raises if the child cannot start the first time. Returns if it fails too often after that."""
-        failures: deque[float] = deque()
+        failures: deque[tuple[float, bool]] = deque()  # when, and whether it was the child's own
         while True:
+            own, last_error = True, self.error
             try:
                 async with trio.open_nursery() as nursery:
                     self.value = await nursery.start(self._child, name=self.name)
@@ -58,19 +63,20 @@ class Supervised:
                 error = root_cause(group)
                 if self.state == "starting":
                     raise error from error.__cause__
-                self.error = str(error) or type(error).__name__
+                self.error, own = str(error) or type(error).__name__, not isinstance(error, Outage)
                 _log.debug("%s failed", self.name, exc_info=group)
             now = trio.current_time()
-            failures.append(now)
-            while failures[0] < now - limits.RESTART_WINDOW:
+            failures.append((now, own))
+            while failures[0][0] < now - limits.RESTART_WINDOW:
                 failures.popleft()
-            if len(failures) > self._max_restarts:
+            if sum(counts for _, counts in failures) > self._max_restarts:
                 _log.error("%s keeps failing and will not be restarted: %s", self.name, self.error)
                 self._become("failed")
                 return
-            _log.warning("%s failed and will be restarted: %s", self.name, self.error)
+            if own or self.state == "running" or self.error != last_error:
+                _log.warning("%s failed and will be restarted: %s", self.name, self.error)
             self._become("restarting")
-            recent = sum(failure > now - 2 * limits.RESTART_DELAY_MAX for failure in failures)
+            recent = sum(failure > now - 2 * limits.RESTART_DELAY_MAX for failure, _ in failures)
             await trio.sleep(min(limits.RESTART_DELAY * 2 ** min(recent - 1, 16), limits.RESTART_DELAY_MAX))
             self.restarts += 1
 

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Annotated, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import urlsplit, urlunsplit
 
 import trio
 from msgspec import Meta
@@ -25,6 +25,7 @@ from trio_websocket import (
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import Codec, Malformed, encode
 
+from .dialling import http_status, open_stream, proxy_for, spell_status, system_trust
 from .eager_tcp import EagerTcpStream
 from .meter import Meter, MeteredStream
 from .ports import Connection, Handler, LinkClosed
@@ -47,6 +48,25 @@ async def _handshake(stream: WatchedStream, step: Awaitable[T]) -> T:
     with stream.until_it_ends:
         return await step
     raise LinkClosed("the connection closed during the handshake")
+
+
+class _Dialled(WatchedStream):
+    """Names the status of a refusal, which the library drops unless the page after it ends properly."""
+
+    _answered = False
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        data = await super().receive_some(max_bytes)
+        if not self._answered:
+            self._answered = True
+            if (status := http_status(data) or 0) >= 500:
+                raise LinkClosed(
+                    f"it answered {spell_status(status)}, so the service behind its proxy is down"
+                )
+            if status >= 200:
+                fix = "check the URL's path, and that any proxy passes websockets on"
+                raise LinkClosed(f"it answered {spell_status(status)}: {fix}")
+        return data
 
 
 class _Websocket:
@@ -88,23 +108,25 @@ class WebsocketNetwork:
 
     @asynccontextmanager
     async def connect(self, url: str) -> AsyncIterator[Connection]:
-        parts = urlsplit(url)
+        parts, shown = urlsplit(url), url.partition("?")[0]  # a query may hold a reverse proxy's key
         host, secure = parts.hostname or "", parts.scheme == "wss"
-        stream: trio.abc.Stream
+        port, proxy = parts.port or (443 if secure else 80), None
         try:
+            proxy = proxy_for(host, port) if secure else None  # a proxy is not given what it could read
             with trio.fail_after(limits.HANDSHAKE_TIMEOUT):
-                stream = EagerTcpStream(
-                    await trio.open_tcp_stream(host, parts.port or (443 if secure else 80))
-                )
+                stream = await open_stream(host, port, proxy)
+        except LinkClosed as error:
+            raise LinkClosed(f"cannot reach {shown}: {error}") from None
         except (OSError, trio.TooSlowError) as error:
-            raise LinkClosed(f"cannot reach {url}: {_why(error)}") from None
+            way = f" through the proxy at {proxy.hostname}" if proxy else ""
+            raise LinkClosed(f"cannot reach {shown}{way}: {_why(error)}") from None
         if secure:
-            self._trust = self._trust or ssl.create_default_context()
+            self._trust = self._trust or system_trust()
             stream = trio.SSLStream(stream, self._trust, server_hostname=host, https_compatible=True)
-        watched = WatchedStream(stream)
-        async with self._session(stream, url) as nursery:
-            opening = wrap_client_stream(nursery, watched, parts.netloc, parts.path or "/", **_SIZES)  # type: ignore[arg-type]
-            async with self._opened(await _handshake(watched, opening), watched, nursery) as connection:
+        dialled, resource = _Dialled(stream), urlunsplit(("", "", parts.path or "/", parts.query, ""))
+        async with self._session(stream, shown) as nursery:
+            opening = wrap_client_stream(nursery, dialled, parts.netloc, resource, **_SIZES)  # type: ignore[arg-type]
+            async with self._opened(await _handshake(dialled, opening), dialled, nursery) as connection:
                 yield connection
 
     async def serve(self, address: str, handler: Handler, *, task_status: trio.TaskStatus[str]) -> None:
