@@ -43,8 +43,11 @@ def read(*content):
         ("a" + "\u0316" * 40, ["a" + "\u0316" * 30, "a"]),
         (r"\r\t\"\/", ['\r\t"/']),
         ("\uff3cn", ["\\n", "\n"]),
+        (r"s\u00e1l\u0430ry", ["s\u00e1l\u0430ry", "salary"]),
+        (r"a\\u0062\\\\n", ["ab\n"]),
+        ("a\x1b[1;31mb", ["a[1;31mb", "ab"]),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_text_is_also_read_as_it_looks(text, others):
     assert set(read(text).all) == {text, *others}
@@ -56,6 +59,7 @@ def test_a_text_with_very_many_accents_is_read_like_one_with_few():
 
 def test_texts_are_read_apart_and_end_to_end():
     assert set(read("sé", "cret").all) == {"sé", "se", "cret", "sécret", "secret"}
+    assert "secret" in Texts([text_part("se"), data_part("cr"), data_part("et")], Work()).all
     assert set(read(["é", "b\0", "ü"]).all) == {"é", "e", "b\0", "b", "ü", "u"}
 
 

@@ -142,7 +142,7 @@ def test_a_credential_has_a_short_printable_claim_and_one_holder():
     ("text", "others"),
     [
         ("plain\ttext", []),
-        (r"a\nb\u200b\u00e9\ud83d\ude00\ud83d", ["a\nbé😀\\ud83d"]),
+        (r"a\nb\u200b\u00e9\ud83d\ude00\ud83d", ["a\nbé😀\\ud83d", "a\nbe😀\\ud83d"]),
         ("a\u200b\tb\n", ["a\tb\n"]),
         ("\ufb01n\u0435", ["fin\u0435", "fine"]),
         ("a\U000e0020\U000e007e\U000e001f\U000e007f\U000e0100", ["a", "a ~"]),

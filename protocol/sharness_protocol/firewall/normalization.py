@@ -1,8 +1,8 @@
 """What a post says, however its author dressed it up.
 
-Text is read as it was sent and, where that makes a difference, in three more ways: normalized (NFKC,
-without invisible characters), reduced to the Latin letters that it looks like, and with JSON's
-escapes undone. Each stage is paid for before it runs.
+Text is read as it was sent and, where that makes a difference, in more ways: normalized (NFKC, without
+invisible characters), reduced to the Latin letters that it looks like, with JSON's escapes undone, and
+without a terminal's colours. Each stage is paid for before it runs.
 """
 
 import re
@@ -23,6 +23,7 @@ _ASCII = bytes(range(128))
 _PLAIN = bytes([*range(9, 14), *range(32, 127)])
 _ONLY_WORDS = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 _ESCAPE = re.compile(r"(\\u(?:[dD][89abAB][0-9a-fA-F]{2}\\u)?[0-9a-fA-F]{4})")
+_COLOUR = re.compile(r"(?:\x1b|\\{1,4}(?:u001b|x1b))\[[0-9;]{0,32}+[mK]")
 _ONE_READING = re.compile("[\u4e00-\u9fff\uac00-\ud7a3]+")  # Chinese and Korean have many, so this saves work
 _PAIR_LENGTH = 256  # how much of a value is read together with its key
 # Unicode's default-ignorable code points that are not in the category Cf, and the Braille blank.
@@ -56,11 +57,11 @@ def _readings_of(character: str) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=8192)
-def _unescaped(escape: str) -> str:
+def _unescaped(escape: str) -> tuple[str, str]:
     try:
-        return _readings_of(msgspec.json.decode(f'"{escape}"'))[0]
+        return _readings_of(msgspec.json.decode(f'"{escape}"'))
     except ValueError:  # half of a surrogate pair
-        return escape
+        return escape, escape
 
 
 class Texts:
@@ -68,11 +69,12 @@ class Texts:
 
     def __init__(self, content: list[Part], work: Work) -> None:
         self.work = work
-        texts = [part["text"] for part in content if part["type"] == "text"]
+        said = [part["text"] if part["type"] == "text" else part["value"] for part in content]
+        texts = [each for each in said if type(each) is str]
         work.spend(2000 + 500 * len(content) + 2 * sum(map(len, texts)))
         self._met: set[str] = set()
         found = dict.fromkeys([*texts, "".join(texts)] if texts else ())  # a phrase may be split in parts
-        self._add_leaves([part["value"] for part in content if part["type"] == "data"], found)
+        self._add_leaves([each for each in said if type(each) is not str], found)
         self.all = self._with_readings(list(found))
         self._encoded = " ".join(self.all).encode()
         self.size = len(self._encoded)
@@ -161,18 +163,24 @@ class Texts:
             latin = self._replaced(text, odd, {old: new[1] for old, new in table.items() if new[1] != old})
             yield from (reading for reading in (normal, latin) if reading != text)
         if "\\" in normal:
-            yield self._without_escapes(normal)
+            yield from self._without_escapes(normal)
+        if "\x1b[" in text or "1b[" in text:
+            self.work.spend(30 * len(text) + 100 * text.count("\\"))
+            yield from self._without_escapes(_COLOUR.sub("", text))
 
-    def _without_escapes(self, text: str) -> str:
-        self.work.spend(8 * len(text) + 100 * text.count("\\"))
+    def _without_escapes(self, text: str) -> Iterator[str]:
+        self.work.spend(10 * len(text) + 100 * text.count("\\"))
+        text = text.replace("\\\\", "\\").replace("\\\\", "\\")  # JSON may be quoted in JSON
         for escape in r"\n", r"\r", r"\t", r"\"", r"\/":
-            text = text.replace(escape, _unescaped(escape))
-        self.work.spend(500 * text.count(r"\u"))
+            text = text.replace(escape, _unescaped(escape)[0])
+        self.work.spend(600 * text.count(r"\u"))
         pieces = _ESCAPE.split(text)
-        self.work.spend(7000 * len(set(pieces[1::2])))
-        table = {escape: _unescaped(escape) for escape in set(pieces[1::2])}
-        pieces[1::2] = map(table.__getitem__, pieces[1::2])
-        return "".join(pieces)
+        escapes = pieces[1::2]
+        self.work.spend(7000 * len(set(escapes)))
+        table = {escape: _unescaped(escape) for escape in set(escapes)}
+        for way in (0, 1) if any(normal != latin for normal, latin in table.values()) else (0,):
+            pieces[1::2] = [table[escape][way] for escape in escapes]
+            yield "".join(pieces)
 
     def _distinct(self, characters: str) -> set[str]:
         self.work.spend(50 * len(characters))
@@ -209,6 +217,8 @@ def _named(objects: list[dict[str, object]], lists: list[list[object]]) -> Itera
     """Values with their names, in each of the ways that data spells a header or a setting."""
     for each in objects:
         for key, value in each.items():
+            if type(value) is dict and "value" in value:
+                yield key, value["value"]
             yield key, value[0] if type(value) is list and len(value) == 1 else value
         if "value" in each and type(name := each.get("name", each.get("key"))) is str:
             yield name, each["value"]
