@@ -305,6 +305,7 @@ def test_one_members_motion_carries_if_nobody_moves_during_the_notice():
         return [(due, control) for due, control in room.ledger.clockwork() if control.of == "notice"]
 
     room.post("a", None, c.Decide(room.id, "end"), now=101)
+    assert "unless a move changes its state or turn within 300 s" in room.happened[0].text
     room.post("b", "still here")
     assert notices() == []
     for name, now in ("a", 110), ("b", 111):

@@ -313,8 +313,8 @@ class Ledger:
         if run.notice_since is None:
             run.notice_since = now
         text = (
-            f"agent:{author} moves to end the contract {run.contract.name}. It ends if nobody "
-            f"moves for {run.contract.notice_seconds:g} s."
+            f"agent:{author} moves to end the contract {run.contract.name}. It ends unless a move "
+            f"changes its state or turn within {run.contract.notice_seconds:g} s."
         )
         return [Notice("ending", run.id, text)]
 
