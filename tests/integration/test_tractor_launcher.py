@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from real import BIN, Running, alive, refusal, run, texts, until
+from real import BIN, PATIENCE, Running, alive, refusal, run, texts, until
 
 RELEASE = "tractor==0.1.0a5"
 ITS_NEEDS = "async_generator", "trio_typing", "tricycle", "colorlog", "wrapt", "pdbpp"
@@ -103,6 +103,23 @@ def test_children_do_not_outlive_a_killed_supervisor(side, tmp_path):
         pids = cluster.pids()
         cluster.stop(signal.SIGKILL)
         until(lambda: not any(map(alive, pids)))
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "Ctrl-C"])
+def test_children_stop_cleanly_and_quietly(side, tmp_path, how):
+    command = [side, "up", "alice", "--launcher", "tractor", "--processes", "2", "--dir", tmp_path]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    ) as cluster:
+        try:
+            assert any(line.startswith("Ready") for line in cluster.stdout)
+            children = psutil.Process(cluster.pid).children()
+            assert len(list(tmp_path.rglob("*-wal"))) >= 2  # which only a store that is closed removes
+            cluster.terminate() if how == "SIGTERM" else os.killpg(cluster.pid, signal.SIGINT)
+            assert (cluster.wait(PATIENCE), cluster.stdout.read()) == (0, "")
+        finally:
+            cluster.kill()
+    assert not any(alive(child.pid) for child in children) and not list(tmp_path.rglob("*-wal"))
 
 
 def test_without_tractor_the_flag_says_so(tmp_path):

@@ -5,7 +5,9 @@ tractor cancels every sibling of a child that fails, so each Job gets a tractor 
 
 import hmac
 import inspect
+import logging
 import os
+import signal
 import socket
 import threading
 import time
@@ -36,42 +38,85 @@ async def open_tractor() -> AsyncIterator[Launcher]:
         address = probe.getsockname()
     renamed = "registry_addrs" in inspect.signature(tractor.open_root_actor).parameters
     where = {"registry_addrs": [address]} if renamed else {"arbiter_addr": address}
-    failure = None
-    async with tractor.open_root_actor(loglevel="critical", **where):
+    shield, done = trio.CancelScope(shield=True), trio.Event()
+
+    async def root(*, task_status: trio.TaskStatus[None]) -> None:
+        # Apart from the caller, whose errors it would print as crashes, and whose cancellation would cut
+        # its links to children that are still stopping.
+        with shield:
+            async with tractor.open_root_actor(loglevel="critical", **where):
+                task_status.started()
+                await done.wait()
+
+    async with trio.open_nursery() as nursery:
         try:
+            await nursery.start(root)
             yield _spawn
-        except Exception as error:  # carried past tractor, which would print it as a crash
-            failure = error
-    if failure:
-        raise failure
+        finally:
+            done.set()
+            shield.deadline = trio.current_time() + limits.STOP_TIMEOUT
 
 
 async def _spawn(job: Job, report: Callable[[Report], None]) -> None:
-    why = None
-    try:
-        async with tractor.open_nursery() as actors:
-            portal = await actors.start_actor(job.actors[0].replace(":", "-"), enable_modules=[__name__])
-            opened = portal.open_context(
-                _child, job=msgspec.json.encode(job).decode(), secret=os.environ[_SECRET]
-            )
-            async with (
-                opened as (context, pid),
-                context.open_stream() as stream,
-                trio.open_nursery() as tasks,
-            ):
-                tasks.start_soon(_watch, pid)
-                try:
-                    async for line in stream:
-                        message = msgspec.json.decode(line, type=Report | str)
-                        if isinstance(message, str):
-                            why = message
-                            break
+    """Cancelling tractor kills its process. So it is shielded, and first the process is asked to stop."""
+    process = _Process()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(process.run, job, report)
+        try:
+            await trio.sleep_forever()
+        finally:
+            process.stop()
+
+
+class _Process:
+    def __init__(self) -> None:
+        self._shield = trio.CancelScope(shield=True)
+        self._pid: int | None = None
+        self._stopping = False
+        self._why: str | None = None
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._shield.deadline = trio.current_time() + limits.STOP_TIMEOUT
+        if self._pid is not None:
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGTERM)
+
+    async def run(self, job: Job, report: Callable[[Report], None]) -> None:
+        try:
+            with self._shield:
+                async with tractor.open_nursery() as actors:
+                    portal = await actors.start_actor(
+                        job.actors[0].replace(":", "-"), enable_modules=[__name__]
+                    )
+                    if not self._stopping:
+                        await self._listen(portal, job, report)
+                    await portal.cancel_actor()
+        except Exception as error:
+            self._why = self._why or f"tractor could not start a process: {root_cause(error)}"
+        if not self._stopping:
+            raise ClusterError(self._why)
+
+    async def _listen(self, portal: tractor.Portal, job: Job, report: Callable[[Report], None]) -> None:
+        """Pass Reports on until the Job has ended."""
+        opened = portal.open_context(
+            _child, job=msgspec.json.encode(job).decode(), secret=os.environ[_SECRET]
+        )
+        async with opened as (context, pid), context.open_stream() as stream, trio.open_nursery() as tasks:
+            tasks.start_soon(_watch, pid)
+            self._pid, self._why = pid, f"process {pid} ended"
+            try:
+                if self._stopping:
+                    self.stop()
+                async for line in stream:
+                    message = msgspec.json.decode(line, type=Report | str)
+                    if isinstance(message, str):
+                        self._why = message
+                    else:
                         report(message)
-                finally:
-                    why = why or f"process {pid} ended"
-                raise ClusterError(why)
-    except Exception as error:
-        raise ClusterError(why or f"tractor could not start a process: {root_cause(error)}") from None
+            finally:
+                self._pid = None
+            tasks.cancel_scope.cancel()
 
 
 async def _watch(pid: int) -> None:
@@ -85,21 +130,28 @@ async def _watch(pid: int) -> None:
 async def _child(ctx: tractor.Context, job: str, secret: str) -> None:
     if not hmac.compare_digest(secret, os.environ[_SECRET]):
         raise PermissionError("only the supervisor may start a Job")
+    os.setsid()  # Ctrl-C goes to the supervisor alone, which then stops each child
     log_to_stderr()
     threading.Thread(target=_stop_with_parent, args=[os.getppid()], daemon=True).start()
     reports, unsent = trio.open_memory_channel[Report | str](limits.WAITING_REQUESTS)
 
     async def run() -> None:
-        try:
-            await host(msgspec.json.decode(job, type=Job), reports.send_nowait)
-        except Exception as error:
-            reports.send_nowait(str(root_cause(error)) or repr(error))
+        with reports:
+            try:
+                async with trio.open_nursery() as actors:
+                    actors.start_soon(host, msgspec.json.decode(job, type=Job), reports.send_nowait)
+                    await anext(signals)
+                    logging.getLogger("sharness").info("stopping on a signal", extra={"event": "stopping"})
+                    actors.cancel_scope.cancel()
+            except Exception as error:
+                reports.send_nowait(str(root_cause(error)) or repr(error))
 
-    await ctx.started(os.getpid())
-    async with ctx.open_stream() as stream, trio.open_nursery() as tasks:
-        tasks.start_soon(run)
-        async for message in unsent:
-            await stream.send(msgspec.json.encode(message).decode())
+    with trio.open_signal_receiver(signal.SIGTERM) as signals:
+        await ctx.started(os.getpid())
+        async with ctx.open_stream() as stream, trio.open_nursery() as tasks:
+            tasks.start_soon(run)
+            async for message in unsent:
+                await stream.send(msgspec.json.encode(message).decode())
 
 
 def _stop_with_parent(parent: int) -> None:
