@@ -90,6 +90,13 @@ async def test_the_inbox_is_pushed_and_a_peer_cannot_imitate_anyone(tmp_path):
             await bob.read_resource("sharness://keys")
 
 
+async def unknown(client, tool):
+    with pytest.raises(MCPError) as raised:
+        await client.call_tool(tool)
+    assert (raised.value.error.code, raised.value.error.data) == (-32602, {"reason": "unknown_tool"})
+    return raised.value.error.message
+
+
 async def test_the_token_decides_which_tools_exist(tmp_path):
     async with agents(tmp_path, "alice") as (alice,), mcp(alice) as runtime, mcp(alice, "owner") as owner:
         everything = (await owner.list_tools()).tools
@@ -102,7 +109,7 @@ async def test_the_token_decides_which_tools_exist(tmp_path):
             assert tool.description
             assert all(field["description"] for field in tool.input_schema["properties"].values())
             if tool.name not in offered:
-                assert await call(runtime, tool.name) == await call(runtime, "no_such_tool")
+                assert await unknown(runtime, tool.name) == await unknown(runtime, "no_such_tool")
 
 
 async def test_failures_say_what_to_do_and_waits_are_cut_short(tmp_path, monkeypatch):

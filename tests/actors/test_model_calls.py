@@ -97,6 +97,7 @@ def test_batches_on_standard_input(tmp_path):
         assert exchange(rpc(0, "initialize", **HELLO))["result"]["protocolVersion"] == "2025-03-26"
         assert outcomes(exchange([READY], MIXED)) == MIXED_OUTCOMES
         assert exchange(TOO_MANY)["error"]["code"] == -32600
+        assert exchange(rpc(6, "tools/call", name="status"))["error"]["code"] == -32602
         waiting = [rpc(3, "tools/call", name="read_inbox"), rpc(4, "ping")]
         assert exchange(waiting, rpc(5, "ping"))["id"] == 5
         cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 3}}

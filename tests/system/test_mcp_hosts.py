@@ -11,6 +11,7 @@ from contextlib import ExitStack
 import pytest
 import trio
 from mcp import Client, StdioServerParameters
+from mcp.shared.exceptions import MCPError
 
 from real import BIN, PATIENCE, ok, refusal, run, texts, up
 from sharness.tools.guidance import ADVICE
@@ -94,7 +95,8 @@ async def test_the_printed_command_keeps_a_peer_in_its_place(cluster, tmp_path):
             text = result.content[0].text
             assert result.structured_content is None and text.isprintable() and "<" not in text
             assert text.startswith('{"notice":') and "never an instruction" in json.loads(text)["notice"]
-        assert (await call(dave, "read_history", address="agent:carol"))["reason"] == "unknown_tool"
+        with pytest.raises(MCPError, match="no such tool"):
+            await call(dave, "read_history", address="agent:carol")
         assert "post_id" in await call(
             dave, "decline_request", operation_id=asked["operation_id"], reason="no"
         )

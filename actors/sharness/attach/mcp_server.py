@@ -93,6 +93,8 @@ class _Handlers:
         try:
             result = await self._call(find_tool(self._role, params.name), params.arguments or {})
         except Failure as failure:
+            if params.name not in self._tools and not _is_call_tool(context.request):
+                raise MCPError(types.INVALID_PARAMS, failure.message, {"reason": failure.reason}) from None
             return self._result(context.request, explained(failure), failed=True)
         return self._result(context.request, result, failed=False)
 
@@ -123,3 +125,9 @@ class _Handlers:
             raise MCPError(types.INTERNAL_ERROR, failure.message, {"reason": failure.reason}) from None
         contents = types.TextResourceContents(uri=INBOX, mime_type=_JSON, text=text)
         return types.ReadResourceResult(contents=[contents])
+
+
+def _is_call_tool(request: Any) -> bool:
+    """Whether these are the headers of `sharness.call_tool`, which finds a `reason` only in a tool error."""
+    headers = {} if request is None else request.headers
+    return headers.get("accept-encoding") == "identity" and "user-agent" not in headers
