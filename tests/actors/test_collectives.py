@@ -1,6 +1,8 @@
 """Operations and contracts between real endpoints, which stop and start."""
 
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import pytest
 import trio
@@ -9,6 +11,7 @@ import sharness
 from attached import agents
 from sharness.client.tool_calls import ToolError, call_tool
 from sharness.contract_library import contract_text
+from sharness.runtime.actor import Actor
 from sharness_protocol.core import limits
 
 ROOM = "group:alice,bob,carol,dave"
@@ -119,7 +122,10 @@ async def test_a_misfit_a_late_answer_and_a_requester_that_is_down_at_the_deadli
         assert (await common_result([alice, bob], id))["outcomes"] == result["outcomes"]
 
 
-async def test_sealed_answers_survive_a_restart_and_name_who_does_not_reveal(tmp_path):
+async def test_sealed_answers_survive_a_restart_and_name_who_does_not_reveal(tmp_path, monkeypatch):
+    skipped = 0
+    monkeypatch.setattr(limits, "OUTAGE_GRACE", 0.5)
+    monkeypatch.setattr("attached.Actor", partial(Actor, clock=lambda: time.time() + skipped))
     async with room(tmp_path) as (alice, bob, carol, dave):
         id = await start(alice, "all_reduce", reduce="max", sealed=True)
         await answer(bob, id, 1234567)
@@ -131,6 +137,11 @@ async def test_sealed_answers_survive_a_restart_and_name_who_does_not_reveal(tmp
         assert proof["proof"].count('"commit"') == 2 and "1234567" not in proof["proof"]
         await dave.stop()
         await answer(carol, id, 5)
+        for member in alice, bob, carol:
+            export = partial(member.tool, "export_proof", address=ROOM, as_text=True)
+            while (await export())["proof"].count('"reveal"') < 2:
+                await trio.sleep(0.01)
+        skipped = 60  # dave may reveal until after the deadline, so every clock is put forward to it
         result = await common_result([alice, bob, carol], id)
         assert (result["value"], result["unrevealed"]) == (1234567, ["agent:dave"])
 
