@@ -1,18 +1,22 @@
 """A full disk and a damaged store, on real files."""
 
+import json
 import shutil
 import sqlite3
 import sys
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
+from functools import partial
 
 import psutil
 import pytest
 import trio
 
 import sharness
-from real import PATIENCE, receive, texts, until, up
+from real import PATIENCE, receive, texts, until
+from sharness.cli.keeping_commands import repair
 from sharness.client.tool_calls import ToolError, call_tool
-from sharness.runtime.ports import DiskError
+from sharness.runtime.sqlite import check_store
+from sharness_protocol.core import limits
 
 GROUP = "group:alice,bob,carol,dave"
 TRUE, FALSE = b"pay 100 euros", b"pay 900 euros"
@@ -84,26 +88,90 @@ def whole_store(dir, name):
     return path
 
 
+async def eventually(condition):
+    await trio.to_thread.run_sync(until, condition, abandon_on_cancel=True)
+
+
 def alter(path):
     data = path.read_bytes()
     assert TRUE in data
     path.write_bytes(data.replace(TRUE, FALSE))
 
 
-def test_altered_bytes_are_reported_by_history_search_proofs_and_the_inbox(dir):
-    alter(whole_store(dir, "bob"))
-    with up(dir, "--processes", 1) as cluster:
-        for tool, arguments in [
-            ("read_history", {"address": GROUP}),
-            ("search_history", {"query": "euros"}),
-            ("export_proof", {"address": GROUP}),
-        ]:
-            with pytest.raises(ToolError, match=r"store\.db is damaged"):
-                cluster.tool("bob", tool, **arguments)
-        with pytest.raises(ToolError):
-            cluster.tool("bob", "read_inbox")
-        cluster.expect("bob/store.db is damaged")
-        until(lambda: "is damaged" in cluster.actor("bob")["error"], "the reason that `status` shows")
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("read_history", {"address": GROUP}),
+        ("search_history", {"query": "euros"}),
+        ("export_proof", {"address": GROUP}),
+    ],
+)
+async def test_a_reader_that_meets_damage_reports_it_and_the_endpoint_repairs_itself(
+    dir, tool, arguments, caplog, monkeypatch
+):
+    monkeypatch.setattr(limits, "FOLDER_POLL", 0.05)
+    monkeypatch.setattr(limits, "INDEX_QUIET", 1000)
+    async with sharness.open_cluster([], dir) as cluster:
+        bob = cluster.agents["bob"]
+        with closing(sqlite3.connect(dir / "agents/bob/store.db")) as db, db:
+            db.execute(
+                "UPDATE kv SET crc = crc + 1 WHERE key >= x'7265636f72642f' AND instr(value, ?)", [TRUE]
+            )
+        with pytest.raises(ToolError, match=r"store\.db is damaged"):
+            await trio.to_thread.run_sync(call_tool, bob.mcp_url, bob.owner_token, tool, arguments)
+        await eventually(lambda: bob.restarts and bob.state == "running")
+        assert "is damaged" in bob.error and "store.db is repaired" in caplog.text
+    check_store(dir / "agents/bob/store.db")
+
+
+@pytest.mark.parametrize("checked_at_once", [True, False])
+async def test_damage_from_while_it_was_stopped_is_repaired_unasked(
+    dir, checked_at_once, caplog, monkeypatch
+):
+    if not checked_at_once:
+        monkeypatch.setattr(limits, "STORE_CHECKED_AT_ONCE_BYTES", 0)
+    alter(path := whole_store(dir, "bob"))
+    async with sharness.open_cluster([], dir) as cluster:
+        await eventually(lambda: "is repaired" in caplog.text and cluster.agents["bob"].state == "running")
+        async with cluster.connect("bob") as bob:
+            assert await bob.send("agent:alice", "still here")
+    [kept] = dir.glob("agents/bob/set-aside/*/store.db")
+    assert FALSE in kept.read_bytes() and FALSE not in path.read_bytes()
+
+
+async def test_a_damaged_registry_is_left_as_it_is_and_its_operator_told_to_restore(dir):
+    with closing(sqlite3.connect(path := dir / "registry/store.db")) as db, db:
+        db.execute("UPDATE kv SET crc = crc + 1 WHERE rowid = 1")
+    data = path.read_bytes()
+    with pytest.raises(sharness.ClusterError, match=r"is damaged .* `sharness restore FILE --hub`"):
+        async with sharness.open_cluster([], dir):
+            pass
+    with pytest.raises(sharness.ClusterError, match="cannot be repaired"):
+        repair(dir=dir)
+    assert path.read_bytes() == data
+
+
+async def test_a_deleted_store_is_never_taken_for_a_new_one(dir, caplog):
+    (dir / "agents/bob/store.db").unlink()
+    async with sharness.open_cluster([], dir):
+        assert "bob/store.db is missing" in caplog.text
+    (dir / "registry/store.db").unlink()
+    with pytest.raises(sharness.ClusterError, match="is missing: run `sharness restore"):
+        async with sharness.open_cluster([], dir):
+            pass
+
+
+@pytest.mark.parametrize("running", [True, False])
+async def test_the_repair_command_mends_only_what_is_damaged(dir, running, capsys, monkeypatch):
+    monkeypatch.setattr(limits, "FOLDER_POLL", 0.05)
+    async with sharness.open_cluster([], dir) if running else nullcontext():
+        with closing(sqlite3.connect(dir / "agents/bob/store.db")) as db, db:
+            db.execute("UPDATE kv SET crc = crc + 1 WHERE instr(value, ?)", [TRUE])
+        await trio.to_thread.run_sync(partial(repair, dir=dir, json=True))
+        check_store(dir / "agents/bob/store.db")
+    stores = json.loads(capsys.readouterr().out)["stores"]
+    assert stores.pop("agent:bob") == "repaired" and list(stores.values()) == ["sound"] * 4
+    assert [path.parent.name for path in dir.glob("agents/*/set-aside")] == ["bob"]
 
 
 async def test_altered_bytes_never_reach_a_member_that_catches_up(dir, caplog):
@@ -121,13 +189,12 @@ async def test_altered_bytes_never_reach_a_member_that_catches_up(dir, caplog):
 
 
 @pytest.mark.parametrize("kept", [0.5, 0.01, 0])
-async def test_a_truncated_store_is_reported_and_left_as_it_is(dir, kept):
+async def test_a_truncated_store_is_set_aside_as_it_is(dir, kept, caplog):
     path = whole_store(dir, "bob")
     path.write_bytes(data := path.read_bytes()[: int(kept * path.stat().st_size)])
-    with pytest.raises(DiskError, match=r"store\.db is damaged"):
-        async with sharness.open_cluster([], dir):
-            pass
-    assert path.read_bytes() == data
+    async with sharness.open_cluster([], dir):
+        assert "bob/store.db is damaged" in caplog.text
+    assert [path.read_bytes() for path in dir.glob("agents/bob/set-aside/*/store.db")] == [data]
 
 
 async def test_an_altered_search_index_changes_no_result(dir):

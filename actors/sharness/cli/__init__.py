@@ -22,6 +22,7 @@ _COMMANDS = {
     "On one machine": {
         "demo": "demo_command:demo",
         "up": "run_commands:up",
+        "add": "join_commands:add",
         "status": "status_command:status",
     },
     "As an agent": {
@@ -44,6 +45,11 @@ _COMMANDS = {
         "proof": "proof_commands:proof",
         "verify": "proof_commands:verify",
         "rotate-token": "operator_commands:rotate_token",
+    },
+    "Keeping an identity": {
+        "backup": "keeping_commands:backup",
+        "restore": "keeping_commands:restore",
+        "repair": "keeping_commands:repair",
     },
     "Across machines": {
         "registry": "service_commands:registry",

@@ -1,4 +1,4 @@
-"""`sharness invite` and `sharness join`."""
+"""`sharness invite`, `join` and `add`: the ways to a new agent."""
 
 import shlex
 import sys
@@ -11,11 +11,13 @@ from msgspec.structs import replace
 
 from sharness_protocol.core import limits
 
+from ..cluster.extras import require_extra
 from ..state import files
 from ..state.folders import StateFolder
 from ..terminal import printable
 from .options import Dir, Json, Port
-from .output import print_json
+from .output import print_json, print_table
+from .service_options import DATABASE
 
 _DAY = 86400
 
@@ -36,6 +38,7 @@ def invite(
     days: Annotated[
         float, Parameter(validator=validators.Number(gt=0, lte=limits.INVITATION_LIFETIME_MAX // _DAY))
     ] = limits.INVITATION_LIFETIME // _DAY,
+    database: Annotated[str | None, DATABASE] = None,
     json: Json = False,
 ) -> None:
     """Print a single-use invitation for one agent. Run it in the Registry's folder.
@@ -55,6 +58,8 @@ def invite(
     """
     from ..cluster import invitations
 
+    if database is not None:
+        require_extra("postgres", "--database")
     text = invitations.invite(
         StateFolder.find(dir),
         name,
@@ -63,6 +68,7 @@ def invite(
         router_urls=router_url or [],
         ca=files.read_text(ca) if ca else None,
         lifetime=days * _DAY,
+        database=database,
     )
     if json:
         print_json({"invitation": text})
@@ -79,7 +85,7 @@ def join(
     ca: Ca = None,
     timeout: Annotated[float, Parameter(validator=validators.Number(gt=0))] = limits.JOIN_TIMEOUT,
 ) -> int:
-    """Create and register an endpoint from an invitation. `sharnessd` then runs it.
+    """Create and register an endpoint from an invitation. `sharnessd` runs it, at once if it is running.
 
     Parameters
     ----------
@@ -90,6 +96,7 @@ def join(
     """
     from ..cluster import invitations
     from ..cluster.lifetime import run_until_signalled
+    from ..cluster.steering import ensure_running, is_supervised
 
     if invitation == "-":
         invitation = sys.stdin.buffer.read(limits.INVITATION_BYTES + 1).decode("utf-8-sig", "replace")
@@ -99,6 +106,28 @@ def join(
     if run_until_signalled(partial(invitations.join, folder, invited, port, timeout)):
         return 130
     print(printable(f"Joined as agent:{invited.name}, acting for {invited.principal}."))
+    if is_supervised(folder):
+        print(f"It is running, at {ensure_running(folder, invited.name).ws_url}.")
+        return 0
     daemon = "sharnessd" if dir is None else shlex.join(["sharnessd", "--dir", str(folder.path)])
     print(printable(f"Run `{daemon}` to bring it online. Its state is in {folder.path}."))
     return 0
+
+
+def add(*names: str, dir: Dir = None, json: Json = False) -> None:
+    """Add agents to a running `up`. The others are not disturbed.
+
+    Parameters
+    ----------
+    names
+        The new agents, as in: carol dave
+    """
+    from ..cluster.newcomers import add_agents
+
+    agents = add_agents(StateFolder.find(dir), names)
+    if json:
+        print_json({"agents": agents})
+    else:
+        print_table(
+            ("Agent", "Websocket", "MCP"), ((name, at.ws_url, at.mcp_url) for name, at in agents.items())
+        )

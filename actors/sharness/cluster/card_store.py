@@ -6,7 +6,6 @@ to the first Registry key that uses it, and a folder whose cards are in a databa
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sharness_protocol.core.node import Claim, Read, Rows, prefix_end
@@ -35,19 +34,19 @@ class _Elsewhere(files.Versioned, frozen=True, kw_only=True):
 async def open_cards(folder: ActorFolder, database: str | None) -> AsyncIterator[Disk]:
     """The Registry's Disk. The caller holds the folder's lock."""
     if database is None:
-        if _marker(folder).exists():
-            place = files.load(_marker(folder), _Elsewhere).place
+        if folder.database.exists():
+            place = files.load(folder.database, _Elsewhere).place
             raise ClusterError(
                 f"this Registry's cards are in {place}: run `sharness registry --database URL`"
             )
         with SqliteDisk(folder.store) as local:
             yield local
         return
-    if not _marker(folder).exists() and _local_cards(folder, limit=1):
+    if not folder.database.exists() and _local_cards(folder, limit=1):
         raise ClusterError(f"{folder.store} holds cards: run `sharness move-registry --database URL` first")
     async with _open_own(folder, database) as shared:
         _check_owner(folder, shared, *await shared.run([Claim(0, _OWNER, registry_key(folder))]))
-        files.save(_marker(folder), _Elsewhere(place=shared.place))
+        files.save(folder.database, _Elsewhere(place=shared.place))
         yield shared
 
 
@@ -62,7 +61,7 @@ async def move_cards(folder: ActorFolder, database: str) -> tuple[int, str]:
             raise ClusterError(
                 f"{shared.place} has another card for {name}, so nothing was moved: use an empty database"
             )
-        files.save(_marker(folder), _Elsewhere(place=shared.place))
+        files.save(folder.database, _Elsewhere(place=shared.place))
         return len(cards), shared.place
 
 
@@ -76,8 +75,8 @@ async def _open_own(folder: ActorFolder, database: str) -> AsyncIterator["Postgr
 
 
 def _check_owner(folder: ActorFolder, shared: "PostgresDisk", rows: Rows) -> None:
-    if _OWNER not in rows and _marker(folder).exists():
-        place = files.load(_marker(folder), _Elsewhere).place
+    if _OWNER not in rows and folder.database.exists():
+        place = files.load(folder.database, _Elsewhere).place
         raise ClusterError(
             f"{shared.place} is empty, and this Registry's cards went to {place}: "
             "give that database, or restore it from a backup"
@@ -94,7 +93,3 @@ def _local_cards(folder: ActorFolder, limit: int | None = None) -> Rows:
         return {}
     with SqliteDisk(folder.store) as local:
         return local.scan(_CARDS, prefix_end(_CARDS), limit)
-
-
-def _marker(folder: ActorFolder) -> Path:
-    return folder.path / "database.json"

@@ -19,10 +19,11 @@ from ..attach.server import serve_attach
 from ..attach.tokens import Tokens
 from ..errors import ClusterError
 from ..history.gated_export import GatedExporter
+from ..keeping.repairing import mend
 from ..monitoring.monitor import Probe, Reading
 from ..policy_io.live import LivePolicy
 from ..runtime.actor import Actor
-from ..runtime.sqlite import SqliteDisk
+from ..runtime.sqlite import DamagedStore, SqliteDisk
 from ..runtime.websocket import WebsocketNetwork
 from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, NetworkSettings
@@ -36,6 +37,22 @@ async def run_endpoint(
     folder: ActorFolder, probe: Probe, *, connected: bool, task_status: trio.TaskStatus[int]
 ) -> None:
     """Reports its port once agents can attach and, if `connected`, once it has its card and the Router."""
+    started = trio.Event()
+
+    def ready(port: int) -> None:
+        started.set()
+        task_status.started(port)
+
+    try:
+        await _live(folder, probe, connected, ready)
+    except* DamagedStore:
+        if started.is_set():
+            raise
+        # A large store's damage is met only in use. Failing to start would stop the whole cluster.
+        await _live(folder, probe, connected, ready)
+
+
+async def _live(folder: ActorFolder, probe: Probe, connected: bool, ready: Callable[[int], None]) -> None:
     settings = files.load(folder.settings, EndpointSettings)
     tokens = _TokenFiles(folder).current
     live = LivePolicy(folder.policy)
@@ -60,7 +77,7 @@ async def run_endpoint(
             await register(actor, settings.name, limits.START_TIMEOUT)
             while not (await actor.call(GetStatus())).router_connected:
                 await trio.sleep(_POLL)
-        task_status.started(port)
+        ready(port)
 
 
 @asynccontextmanager
@@ -76,6 +93,7 @@ async def open_endpoint(
     network = WebsocketNetwork(trust=trust(settings.ca))
     links = {ROUTER: settings.router_urls, REGISTRY: settings.registry_urls}
     async with exclusive(folder.path):
+        await trio.to_thread.run_sync(mend, folder)
         with SqliteDisk(folder.store) as disk:
             async with trio.open_nursery() as nursery:
                 await nursery.start(live.run)
@@ -85,7 +103,7 @@ async def open_endpoint(
                 )
                 live.on_change = actor.tell
                 await nursery.start(actor.run)
-                nursery.start_soon(disk.finish_checking)
+                nursery.start_soon(disk.tend)
                 yield actor
                 nursery.cancel_scope.cancel()
 

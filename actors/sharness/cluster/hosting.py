@@ -12,6 +12,8 @@ from pathlib import Path
 import trio
 from msgspec import Struct
 
+from sharness_protocol.core import limits
+
 from ..monitoring.monitor import Monitor, Probe
 from ..runtime.supervisor import Supervised
 from ..state import files
@@ -60,6 +62,20 @@ async def host(job: Job, report: Callable[[Report], None], monitor: Monitor | No
         first = children[actor].state == "starting"
         await _role(job, actor, probes[actor], connected=first and job.await_network)(task_status=task_status)
 
+    async def keep(child: Supervised) -> None:
+        """An endpoint is also restarted on request, even after its supervisor has given it up."""
+        request = StateFolder(Path(job.dir)).actor(child.name).restart_request
+        request.unlink(missing_ok=True)
+        while True:
+            async with trio.open_nursery() as lives:
+                lives.start_soon(child.run)
+                while child.state == "starting" or not request.exists():
+                    await trio.sleep(limits.FOLDER_POLL)
+                lives.cancel_scope.cancel()
+            request.unlink(missing_ok=True)
+            child.state, child.restarts = "restarting", child.restarts + 1
+            changed(child)
+
     children = {
         actor: Supervised(actor, partial(life, actor), on_change=changed, max_restarts=job.max_restarts)
         for actor in job.actors
@@ -68,7 +84,9 @@ async def host(job: Job, report: Callable[[Report], None], monitor: Monitor | No
         for child in children.values():
             if job.resumed:
                 child.state = "restarting"
-            if child.state == "starting" and not child.name.startswith("agent:"):
+            if child.name.startswith("agent:"):
+                nursery.start_soon(keep, child)
+            elif child.state == "starting":
                 await nursery.start(child.run)  # or the endpoints' first dials would fail, and back off
             else:
                 nursery.start_soon(child.run)

@@ -1,6 +1,7 @@
 """An invitation: one string that takes a new agent from nothing to a registered endpoint."""
 
 import base64
+import logging
 import re
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, NetworkSettings, Published, StateFolder
 from .lifetime import ungrouped
 from .listening import trust
+from .newcomers import is_taken
 from .provision import credential, free_ports, registry_key
 
 _PREFIX = "sharness1."
@@ -31,6 +33,7 @@ def invite(
     router_urls: list[str],
     ca: str | None,
     lifetime: float,
+    database: str | None = None,
 ) -> str:
     """An invitation to the network whose Registry is in `folder`. URLs default to where its services ran."""
     if not folder.registry.key.exists():
@@ -40,6 +43,7 @@ def invite(
         raise ClusterError(
             f"a principal is 1 to {limits.PRINCIPAL_LENGTH} printable characters: say whom the agent acts for"
         )
+    _check_free(folder.registry, name, database)
     if ca is not None:
         ca = "\n".join(_CERTIFICATE.findall(ca))  # a PEM file often holds the private key as well
         trust(ca)
@@ -105,9 +109,18 @@ async def join(folder: StateFolder, invitation: NetworkSettings, port: int | Non
     with ungrouped():
         async with open_endpoint(agent, invitation, LivePolicy(agent.policy)) as actor:
             await register(actor, invitation.name, patience)
-            port = port or next(free_ports(each.port for each in known.values()))
-            fields = msgspec.structs.asdict(invitation)
-            files.save(agent.settings, EndpointSettings(**fields, port=port, joined=True))
+    # Last, and with the folder's lock free, since a running `sharnessd` starts whoever has settings.
+    port = port or next(free_ports(each.port for each in known.values()))
+    files.save(agent.settings, EndpointSettings(**msgspec.structs.asdict(invitation), port=port, joined=True))
+
+
+def _check_free(registry: ActorFolder, name: str, database: str | None) -> None:
+    if taken := is_taken(registry, name, database):
+        raise ClusterError(f"{name} already belongs to an agent of this network: invite another name")
+    if taken is None:  # which was always allowed
+        logging.getLogger("sharness").warning(
+            "the cards are in PostgreSQL, so %s may be taken: add --database URL to find out", name
+        )
 
 
 def _urls(given: list[str], service: ActorFolder, option: str) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from sharness_protocol.identity.admission import make_invitation
 from sharness_protocol.identity.keys import Keys
 
 from ..errors import ClusterError
+from ..runtime.sqlite import create_store
 from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, ServiceSettings, StateFolder
 from ..state.manifest import Agent, Manifest, RegistryService, Service
@@ -45,6 +46,10 @@ def credential(registry: ActorFolder, name: str, principal: str, lifetime: float
     return make_invitation(token, name, principal, int(time.time() + lifetime))
 
 
+def typed_names(typed: Iterable[str]) -> list[str]:
+    return sorted({parse_agent(name) for each in typed for name in each.split(",") if name})
+
+
 def local_names(folder: StateFolder, typed: Iterable[str]) -> list[str]:
     """The agents that are in `folder` already, and those typed. It changes nothing."""
     known = folder.agents()
@@ -53,7 +58,7 @@ def local_names(folder: StateFolder, typed: Iterable[str]) -> list[str]:
             f"{joined[0]} in {folder.path} has joined another network: "
             "run it with `sharnessd`, or use another --dir"
         )
-    names = sorted({*known, *(parse_agent(name) for each in typed for name in each.split(",") if name)})
+    names = sorted({*known, *typed_names(typed)})
     if not names:
         raise ClusterError(
             f"there are no agents in {folder.path} yet: name some, as in `sharness up alice bob`"
@@ -66,39 +71,49 @@ def local_names(folder: StateFolder, typed: Iterable[str]) -> list[str]:
 def provision(folder: StateFolder, names: list[str]) -> Manifest:
     """Make `folder` a whole network with these agents. The caller holds its lock."""
     known = folder.agents()
-    services = {
-        service: files.load(service.settings, ServiceSettings)
-        for service in (folder.registry, folder.router)
-        if service.settings.exists()
-    }
-    ports = free_ports([*(each.port for each in known.values()), *(each.port for each in services.values())])
+    ports = free_ports(taken_ports(folder))
 
     def url(service: ActorFolder) -> str:
-        settings = services.get(service) or ServiceSettings(port=next(ports))
-        files.save(service.settings, settings)
-        return f"ws://127.0.0.1:{settings.port}"
+        if not service.settings.exists():
+            files.save(service.settings, ServiceSettings(port=next(ports)))
+        return f"ws://127.0.0.1:{files.load(service.settings, ServiceSettings).port}"
 
     if known and not folder.registry.key.exists():
         raise ClusterError(f"{folder.registry.key} is missing, and the agents here trust only it: restore it")
     folder.registry.create("admission")
     registry = RegistryService(url=url(folder.registry), key=registry_key(folder.registry).hex())
-    router = Service(url=url(folder.router))
-    agents = {}
+    manifest = Manifest(pid=os.getpid(), registry=registry, router=Service(url=url(folder.router)), agents={})
     for name in names:
-        principal, port = (old.principal, old.port) if (old := known.get(name)) else (_user(), next(ports))
-        settings = EndpointSettings(
-            name=name,
-            principal=principal,
-            credential=credential(folder.registry, name, principal, limits.INVITATION_LIFETIME),
-            registry_key=registry.key,
-            registry_urls=(registry.url,),
-            router_urls=(router.url,),
-            port=port,
-        )
-        folder.agent(name).create("runtime", "owner")
-        files.save(folder.agent(name).settings, settings)
-        agents[name] = Agent.at(folder, name, port)
-    return Manifest(pid=os.getpid(), registry=registry, router=router, agents=agents)
+        manifest.agents[name] = provision_agent(folder, name, known.get(name), ports, manifest)
+    return manifest
+
+
+def provision_agent(
+    folder: StateFolder, name: str, old: EndpointSettings | None, ports: Iterator[int], network: Manifest
+) -> Agent:
+    """Set one agent up. Its settings come last, since a running supervisor starts whoever has them."""
+    principal, port = (old.principal, old.port) if old else (_user(), next(ports))
+    settings = EndpointSettings(
+        name=name,
+        principal=principal,
+        credential=credential(folder.registry, name, principal, limits.INVITATION_LIFETIME),
+        registry_key=network.registry.key,
+        registry_urls=(network.registry.url,),
+        router_urls=(network.router.url,),
+        port=port,
+    )
+    agent = folder.agent(name)
+    agent.create("runtime", "owner")
+    if old is None and not agent.store.exists():
+        create_store(agent.store)  # so that settings without a store always mean a lost one
+    files.save(agent.settings, settings)
+    return Agent.at(folder, name, port)
+
+
+def taken_ports(folder: StateFolder) -> list[int]:
+    services = [each.settings for each in (folder.registry, folder.router) if each.settings.exists()]
+    settings = [files.load(path, ServiceSettings) for path in services]
+    return [each.port for each in settings] + [each.port for each in folder.agents().values()]
 
 
 def joined_manifest(folder: StateFolder) -> Manifest:

@@ -1,5 +1,7 @@
 """One life of a Registry, and one of a Router. Each reports its URL once it listens."""
 
+from functools import partial
+
 import trio
 
 from sharness_protocol.communication.router import FEED, Router
@@ -11,12 +13,14 @@ from sharness_protocol.identity.registry import Registry
 from ..monitoring.monitor import Probe, Reading
 from ..runtime.actor import Actor
 from ..runtime.ports import Disk, Network
+from ..runtime.sqlite import SqliteDisk
 from ..runtime.websocket import WebsocketNetwork
 from ..state import files
 from ..state.folders import ActorFolder, Published
 from .card_store import open_cards
 from .lifetime import exclusive
 from .listening import Listener, binding
+from .store_care import require_cards, restore_advised
 
 
 async def run_registry(
@@ -27,13 +31,15 @@ async def run_registry(
     database: str | None = None,
     task_status: trio.TaskStatus[str],
 ) -> None:
-    async with exclusive(folder.path), open_cards(folder, database) as disk, trio.open_nursery() as nursery:
-        if database is not None:
-            nursery.start_soon(_watch, disk)
-        node = Registry(Keys(folder.secret()), files.read_secret(folder.token("admission")))
-        network = WebsocketNetwork(identity=at.identity)
-        actor = Actor(node, network=network, disk=disk, listen=at.address, on_note=probe.note)
-        await _serve(actor, folder, at, task_status)
+    if database is None:
+        require_cards(folder)
+    with restore_advised():
+        async with exclusive(folder.path), open_cards(folder, database) as disk, trio.open_nursery() as tasks:
+            tasks.start_soon(disk.tend if isinstance(disk, SqliteDisk) else partial(_watch, disk))
+            node = Registry(Keys(folder.secret()), files.read_secret(folder.token("admission")))
+            network = WebsocketNetwork(identity=at.identity)
+            actor = Actor(node, network=network, disk=disk, listen=at.address, on_note=probe.note)
+            await _serve(actor, folder, at, task_status)
 
 
 async def _watch(disk: Disk) -> None:

@@ -1,5 +1,6 @@
 """The root of the supervision tree: it launches each process, and keeps `cluster.json` true."""
 
+import logging
 import os
 from contextlib import suppress
 from typing import Any
@@ -10,11 +11,13 @@ from msgspec.structs import replace
 from sharness_protocol.core import limits
 
 from ..errors import ClusterError
-from ..runtime.supervisor import Supervised
+from ..runtime.supervisor import Supervised, root_cause
 from ..state import files
-from ..state.folders import StateFolder
-from ..state.manifest import Manifest
+from ..state.folders import EndpointSettings, StateFolder
+from ..state.manifest import Agent, Manifest
 from .hosting import Job, Launcher, Report
+
+_log = logging.getLogger("sharness")
 
 
 def pack(actors: list[str], processes: int | None) -> list[list[str]]:
@@ -30,7 +33,10 @@ def pack(actors: list[str], processes: int | None) -> list[list[str]]:
 
 
 class Supervisor:
-    """Runs every actor in `manifest` that is not remote. Its caller holds the folder's lock."""
+    """Runs every actor in `manifest` that is not remote, and each agent that is added to the folder later.
+
+    Its caller holds the folder's lock.
+    """
 
     def __init__(
         self,
@@ -47,6 +53,9 @@ class Supervisor:
             Job(actors, str(folder.path), manifest.registry.key, max_restarts, "registry" in self._actors)
             for actors in pack(list(self._actors), processes)
         ]
+        # Starting is bound by the CPU. All at once, the first would time out waiting for the last.
+        self._turns = trio.Semaphore((os.cpu_count() or 1) + 2)
+        self._given_up: list[Job] = []
         self._changed = trio.Event()
 
     async def run(self, *, task_status: trio.TaskStatus[Manifest] = trio.TASK_STATUS_IGNORED) -> None:
@@ -57,28 +66,74 @@ class Supervisor:
                 await self._start(nursery)
                 files.save(self._folder.manifest, self._manifest)
                 task_status.started(self._manifest)
+                nursery.start_soon(self._watch_folder, nursery)
                 await self._publish()
         finally:
             self._folder.manifest.unlink(missing_ok=True)
 
     async def _start(self, nursery: trio.Nursery) -> None:
-        # Starting is bound by the CPU. All at once, the first would time out waiting for the last.
-        turns = trio.Semaphore((os.cpu_count() or 1) + 2)
-
-        async def start(job: Job) -> None:
-            with trio.move_on_after(limits.START_TIMEOUT):
-                await nursery.start(self._keep, job)
-                turns.release()
-                return
-            raise ClusterError(
-                f"{', '.join(job.actors)} did not start in {limits.START_TIMEOUT:g} s: "
-                "check the machine's load, or use fewer --processes"
-            )
-
         async with trio.open_nursery() as starting:
             for job in self._jobs:
-                await turns.acquire()
-                starting.start_soon(start, job)
+                await self._turns.acquire()
+                starting.start_soon(self._start_job, job, nursery)
+
+    async def _start_job(self, job: Job, nursery: trio.Nursery) -> None:
+        """It gives back the turn that its caller took."""
+        try:
+            with trio.move_on_after(limits.START_TIMEOUT):
+                await nursery.start(self._keep, job)
+                return
+        finally:
+            self._turns.release()
+        raise ClusterError(
+            f"{', '.join(job.actors)} did not start in {limits.START_TIMEOUT:g} s: "
+            "check the machine's load, or use fewer --processes"
+        )
+
+    async def _watch_folder(self, nursery: trio.Nursery) -> None:
+        unreadable: set[str] = set()
+        while True:
+            await trio.sleep(limits.FOLDER_POLL)
+            for name in self._folder.agent_names():
+                if name not in self._manifest.agents:
+                    try:
+                        nursery.start_soon(self._start_late, self._adopt(name), nursery)
+                    except ClusterError as error:
+                        if name not in unreadable:
+                            _log.error("agent:%s cannot start: %s", name, error)
+                        unreadable.add(name)
+            for job in list(self._given_up):
+                if any(self._folder.actor(name).restart_request.exists() for name in job.actors):
+                    self._given_up.remove(job)
+                    for actor in (self._actors[name] for name in job.actors):
+                        actor.state, actor.restarts = "restarting", actor.restarts + 1
+                    nursery.start_soon(self._start_late, job, nursery)
+
+    def _adopt(self, name: str) -> Job:
+        agent = Agent.at(
+            self._folder, name, files.load(self._folder.agent(name).settings, EndpointSettings).port
+        )
+        self._manifest.agents[name] = self._actors[f"agent:{name}"] = agent
+        self._changed.set()
+        return replace(self._jobs[0], actors=[f"agent:{name}"])
+
+    async def _start_late(self, job: Job, nursery: trio.Nursery) -> None:
+        """Unlike at the start, a Job that cannot start fails alone."""
+        await self._turns.acquire()
+        try:
+            await self._start_job(job, nursery)
+        except Exception as group:
+            why = str(error := root_cause(group)) or repr(error)
+            _log.error("%s cannot start: %s", ", ".join(job.actors), why)
+            for name in job.actors:
+                self._folder.actor(name).restart_request.unlink(missing_ok=True)
+                self._actors[name].state, self._actors[name].pid, self._actors[name].error = (
+                    "failed",
+                    None,
+                    why,
+                )
+            self._given_up.append(job)
+            self._changed.set()
 
     async def _keep(self, job: Job, *, task_status: trio.TaskStatus[Any]) -> None:
         def changed(process: Supervised) -> None:
@@ -92,6 +147,7 @@ class Supervisor:
 
         process = Supervised(", ".join(job.actors), life, on_change=changed, max_restarts=job.max_restarts)
         await process.run(task_status=task_status)
+        self._given_up.append(job)
 
     async def _launch(self, job: Job, task_status: trio.TaskStatus[None]) -> None:
         """One life of one process, which is ready when each of its actors has reported."""

@@ -56,6 +56,13 @@ class ActorFolder:
         self.store = path / "store.db"
         self.policy = path / "policy.toml"
         self.search_index = path / "search.db"
+        self.recordings = path / "recordings"
+        self.database = path / "database.json"
+        """Present if a Registry's cards are in PostgreSQL."""
+        self.set_aside = path / "set-aside"
+        """What repairs and restores have replaced. Nothing reads it."""
+        self.repair_space = path / ".repairing"
+        self.restart_request = path / "restart"
 
     def token(self, kind: str) -> Path:
         """`runtime` or `owner` for an endpoint, and `admission` for a Registry."""
@@ -94,7 +101,14 @@ class StateFolder:
     def agent(self, name: str) -> ActorFolder:
         return ActorFolder(self.path / "agents" / name)
 
+    def actor(self, actor: str) -> ActorFolder:
+        """The folder of `registry`, `router` or `agent:NAME`."""
+        kind, _, name = actor.partition(":")
+        return self.agent(name) if name else ActorFolder(self.path / kind)
+
+    def agent_names(self) -> list[str]:
+        """Every agent that was set up here. Its settings are the last file that it is given."""
+        return sorted(path.parent.name for path in self.path.glob("agents/*/settings.json"))
+
     def agents(self) -> dict[str, EndpointSettings]:
-        """Every agent that was set up here, by name."""
-        found = sorted(self.path.glob("agents/*/settings.json"))
-        return {path.parent.name: files.load(path, EndpointSettings) for path in found}
+        return {name: files.load(self.agent(name).settings, EndpointSettings) for name in self.agent_names()}

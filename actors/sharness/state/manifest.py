@@ -78,7 +78,7 @@ def choose_agent(typed: str | None, names: list[str]) -> str:
     if (name := parse_agent(typed)) not in names:
         raise ClusterError(
             f"there is no agent {name} here, only {', '.join(names)}: "
-            f"name one of those, or restart with `sharness up {name}`"
+            f"name one of those, or run `sharness add {name}`"
         )
     return name
 

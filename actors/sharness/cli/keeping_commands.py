@@ -1,0 +1,153 @@
+"""`sharness backup`, `restore` and `repair`."""
+
+import getpass
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from sharness_protocol.firewall.credentials import parse_agent
+
+from ..errors import ClusterError
+from ..state.folders import StateFolder
+from ..terminal import log_to_stderr, printable
+from .options import Dir, Json
+from .output import print_json
+
+_VARIABLE = "SHARNESS_PASSPHRASE"
+_HUB = "registry", "router"
+
+Only = Annotated[str | None, Parameter(name="--as", help="Only this agent. Default: all that is there.")]
+Hub = Annotated[bool, Parameter(help="Only the Registry and the Router.")]
+
+
+def backup(
+    *,
+    output: Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")],
+    as_: Only = None,
+    hub: Hub = False,
+    dir: Dir = None,
+    json: Json = False,
+) -> None:
+    """Write an encrypted backup of a folder's agents and hub, running or not.
+
+    The passphrase is asked for, or is $SHARNESS_PASSPHRASE.
+    """
+    from ..keeping.backing_up import back_up, check_output
+
+    folder, output = StateFolder.find(dir), output.expanduser()
+    actors = _choose(_present(folder), as_, hub, folder.path)
+    with _explained(output):
+        check_output(folder, output)
+        contents = back_up(folder, actors, output, _passphrase(confirm=True))
+    notes = _lacks(folder, actors)
+    result = {"file": str(output), "made_at": contents.made_at, "actors": actors, "notes": notes}
+    _report(json, result, f"Backed up {', '.join(actors)} to {output}.", *notes)
+
+
+def restore(
+    file: Path, /, *, as_: Only = None, hub: Hub = False, dir: Dir = None, json: Json = False
+) -> None:
+    """Restore a backup into a folder that is new, or that holds the same identities, stopped.
+
+    Parameters
+    ----------
+    file
+        What `sharness backup` wrote. Its passphrase is asked for, or is $SHARNESS_PASSPHRASE.
+    """
+    from ..keeping import restoring
+    from ..keeping.backup_file import BackupReader
+
+    folder = StateFolder.find(dir)
+    with _explained(folder.path), file.expanduser().open("rb") as source:
+        reader = BackupReader(source, str(file))
+        contents = reader.unlock(_passphrase(confirm=False))
+        actors = _choose(contents.actors, as_, hub, file)
+        shelves = restoring.restore(folder, reader, actors)
+    notes = [*_lacks(folder, actors), *(f"What it replaced is in {shelf}." for shelf in shelves)]
+    if "registry" in actors and not folder.registry.database.exists():
+        notes.append("The Registry has none of the cards that it issued after the backup.")
+    if any(actor not in _HUB for actor in actors):
+        notes.append("Never run another copy: two endpoints with one key contradict each other.")
+    result = {"dir": str(folder.path), "made_at": contents.made_at, "actors": actors, "notes": notes}
+    _report(json, result, f"Restored {', '.join(actors)} in {folder.path}, as of {contents.made_at}.", *notes)
+
+
+def repair(*, as_: Only = None, dir: Dir = None, json: Json = False) -> None:
+    """Check each store in a folder, running or not, and keep what is sound in a damaged one."""
+    from ..cluster.store_care import check_registry, repair_endpoint
+
+    log_to_stderr()
+    folder = StateFolder.find(dir)
+    actors, stores = _choose(_present(folder), as_, False, folder.path), {}
+    with _explained(folder.path):
+        for actor in (actor for actor in actors if actor not in _HUB):
+            stores[actor] = "repaired" if repair_endpoint(folder, actor) else "sound"
+        if "registry" in actors and check_registry(folder.registry):
+            stores["registry"] = "sound"
+    lines = [f"The store of {actor} is {state}." for actor, state in stores.items()]
+    _report(json, {"stores": stores}, *lines or ["There is no store here to check."])
+
+
+def _present(folder: StateFolder) -> list[str]:
+    hub = [actor for actor in _HUB if folder.actor(actor).path.is_dir()]
+    return hub + [f"agent:{name}" for name in folder.agent_names()]
+
+
+def _choose(actors: list[str], agent: str | None, hub: bool, where: Path) -> list[str]:
+    if not actors:
+        raise ClusterError(f"there is no agent or hub in {where}: give its folder with --dir")
+    if agent is None and not hub:
+        return actors
+    chosen = [actor for actor in actors if hub and actor in _HUB]
+    if hub and not chosen:
+        raise ClusterError(f"{where} has no hub, only {', '.join(actors)}: leave --hub out")
+    if agent is not None:
+        chosen.append(named := f"agent:{parse_agent(agent)}")
+        if named not in actors:
+            raise ClusterError(f"{where} has no {named}, only {', '.join(actors)}: name an agent that it has")
+    return chosen
+
+
+def _lacks(folder: StateFolder, actors: list[str]) -> list[str]:
+    if "registry" in actors and folder.registry.database.exists():
+        return ["The backup lacks the Registry's cards, which are in PostgreSQL: pg_dump saves those."]
+    return []
+
+
+def _passphrase(*, confirm: bool) -> str:
+    if (passphrase := os.environ.get(_VARIABLE)) is None:
+        if not sys.stdin.isatty():
+            raise ClusterError(f"there is no terminal to ask for the passphrase at: set ${_VARIABLE}")
+        try:
+            passphrase = getpass.getpass("Passphrase: ")
+            if confirm and passphrase.strip() and getpass.getpass("Again: ") != passphrase:
+                raise ClusterError("the two passphrases differ, so no backup was made: try again")
+        except EOFError:
+            passphrase = ""
+    if not passphrase.strip():
+        raise ClusterError(f"the passphrase is empty: type one, or put it in ${_VARIABLE}")
+    return passphrase
+
+
+@contextmanager
+def _explained(place: Path) -> Iterator[None]:
+    from ..runtime.ports import DiskError
+
+    try:
+        yield
+    except DiskError as error:
+        raise ClusterError(str(error)) from None
+    except OSError as error:
+        raise ClusterError(
+            f"cannot use {error.filename or place} ({error.strerror}): "
+            "check the path, its permissions and the disk's free space"
+        ) from None
+
+
+def _report(json: bool, result: object, *lines: str) -> None:
+    print_json(result) if json else print("\n".join(map(printable, lines)))

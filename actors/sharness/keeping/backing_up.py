@@ -1,0 +1,96 @@
+"""Backing up a folder, whether or not its actors are running."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ..errors import ClusterError
+from ..runtime.sqlite import DamagedStore, StoreReader, check_store
+from ..state import files
+from ..state.folders import ActorFolder, StateFolder
+from ..state.staging import workspace
+from .backup_file import MAGIC, BackupWriter, Contents, Entry
+
+
+def back_up(folder: StateFolder, actors: list[str], output: Path, passphrase: str) -> Contents:
+    """`output` is replaced only by a whole backup of sound stores. Raises `OSError` and `DiskError` too."""
+    contents = Contents(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", actors)
+    output = output.resolve()
+    with workspace(folder.path / ".backing-up") as work:
+        descriptor, draft = tempfile.mkstemp(dir=output.parent, prefix=f".{output.name}.")
+        try:
+            with open(descriptor, "wb") as file:
+                writer = BackupWriter(file, passphrase, contents)
+                for actor in actors:
+                    _add_actor(writer, actor, folder.actor(actor), work)
+                writer.finish()
+                file.flush()
+                files.sync(descriptor)
+            os.replace(draft, output)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    files.sync_folder(output.parent)
+    return contents
+
+
+def check_output(folder: StateFolder, output: Path) -> None:
+    """Refuse a place at which a backup would do harm, or be lost with what it is to save."""
+    if output.resolve().is_relative_to(folder.path):
+        raise ClusterError(f"{output} is inside the folder that it is to save: give -o a place outside it")
+    if not output.resolve().parent.is_dir():
+        raise ClusterError(f"there is no folder {output.parent}: create it, or give -o another place")
+    if output.exists():
+        if output.is_file():
+            with output.open("rb") as file:
+                if file.read(len(MAGIC)) in (MAGIC, b""):
+                    return
+        raise ClusterError(f"{output} exists, and is not an earlier backup: give -o the name of a new file")
+
+
+def _add_actor(writer: BackupWriter, actor: str, folder: ActorFolder, work: Path) -> None:
+    if actor != "router":
+        folder.secret()  # without it the backup could restore nobody
+    # The store goes first, so that the backup has every file that its rows name.
+    has_cards = actor == "registry" and folder.published.exists() and not folder.database.exists()
+    if folder.store.exists() or has_cards or actor.startswith("agent:"):
+        _snapshot(actor, folder.store, copy := work / folder.store.name)
+        with copy.open("rb") as source:
+            writer.add(Entry(actor, os.fsencode(folder.store.name)), source)
+        copy.unlink()
+    for path in _files(folder):
+        with suppress(FileNotFoundError), path.open("rb") as source:  # its actor may have just removed it
+            executable = bool(os.fstat(source.fileno()).st_mode & stat.S_IXUSR)
+            writer.add(Entry(actor, os.fsencode(path.relative_to(folder.path)), executable), source)
+
+
+def _snapshot(actor: str, store: Path, copy: Path) -> None:
+    advice = "restore an earlier backup" if actor == "registry" else "run `sharness repair` first"
+    if not store.exists():
+        raise ClusterError(f"{store} is missing, so no backup was made: {advice}")
+    try:
+        with StoreReader(store) as reader:
+            reader.copy_to(copy)
+        check_store(copy)
+    except DamagedStore:
+        raise ClusterError(f"{store} is damaged, so no backup was made: {advice}") from None
+
+
+def _files(folder: ActorFolder) -> Iterator[Path]:
+    """All but the store, and what can be rebuilt or means nothing later. Links are followed."""
+    databases = folder.store.name, folder.search_index.name
+    passing = folder.recordings, folder.set_aside, folder.restart_request, folder.repair_space
+    for path in sorted(folder.path.iterdir()):
+        if path not in passing and not path.name.startswith(databases):
+            yield from _beneath(path, (folder.path.resolve(),))
+
+
+def _beneath(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path.resolve() not in above:
+        for child in sorted(path.iterdir()):
+            yield from _beneath(child, (*above, path.resolve()))

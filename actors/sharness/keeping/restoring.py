@@ -1,0 +1,144 @@
+"""Restoring a backup. It is unpacked apart and checked whole before anything in the folder changes."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from sharness_protocol.core.failures import Failure
+from sharness_protocol.core.node import Write
+from sharness_protocol.endpoint.store import tables
+from sharness_protocol.firewall.credentials import parse_agent
+from sharness_protocol.identity.keys import Keys
+
+from ..errors import ClusterError
+from ..runtime.sqlite import SqliteDisk
+from ..state import files
+from ..state.folders import ActorFolder, EndpointSettings, StateFolder
+from ..state.staging import new_shelf, workspace
+from .backup_file import BackupReader
+
+
+def restore(folder: StateFolder, backup: BackupReader, actors: list[str]) -> list[Path]:
+    """Put these actors of an unlocked backup in `folder`. Returns where what they replaced is kept."""
+    with _made(folder.path), ExitStack() as held:
+        held.enter_context(_stopped(folder.path))
+        staged = StateFolder(held.enter_context(workspace(folder.path / ".restoring")))
+        for actor in actors:
+            if not _is_actor(actor):
+                raise backup.altered()
+            if folder.actor(actor).path.exists():
+                held.enter_context(_stopped(folder.actor(actor).path))
+            files.make_folder(staged.actor(actor).path)
+        _unpack(backup, staged, actors)
+        _check_identities(folder, staged, actors)
+        for name in staged.agent_names():
+            with SqliteDisk(staged.agent(name).store) as disk:
+                disk.run_now([Write(0, {tables.LOST.key(): tables.LOST.encode("restored")})])
+        for parent, _, _ in os.walk(staged.path):
+            files.sync_folder(Path(parent))
+        return _swap(folder, staged, actors)
+
+
+@contextmanager
+def _made(path: Path) -> Iterator[None]:
+    """Create `path` for the block, and take that back if it fails."""
+    new = [each for each in (path, *path.parents) if not each.exists()]
+    files.make_folder(path)
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for each in new:
+                each.rmdir()
+        raise
+
+
+@contextmanager
+def _stopped(path: Path) -> Iterator[None]:
+    with files.try_lock(path) as held:
+        if not held:
+            raise ClusterError(f"sharness is running in {path}, so nothing was restored: stop it first")
+        yield
+
+
+def _is_actor(actor: str) -> bool:
+    try:
+        return actor in ("registry", "router") or actor == f"agent:{parse_agent(actor)}"
+    except Failure:
+        return False
+
+
+def _unpack(backup: BackupReader, staged: StateFolder, actors: list[str]) -> None:
+    for entry, data in backup.entries():
+        within = Path(os.fsdecode(entry.path))
+        if within.is_absolute() or ".." in within.parts or b"\0" in entry.path:
+            raise backup.altered()
+        if entry.actor in actors:
+            path = staged.actor(entry.actor).path / within
+            files.make_folder(path.parent)
+            path.touch(0o700 if entry.executable else 0o600, exist_ok=False)
+            with path.open("wb") as file:
+                file.writelines(data)
+                file.flush()
+                files.sync(file.fileno())
+
+
+def _check_identities(folder: StateFolder, staged: StateFolder, actors: list[str]) -> None:
+    for actor in actors:
+        here = _secret(folder.actor(actor))
+        if here is not None and here != _secret(staged.actor(actor)):
+            raise ClusterError(
+                f"{folder.actor(actor).path} has another key than the backup's {actor}, so nothing was "
+                "restored: use another --dir, or a backup made since the key last changed"
+            )
+    if _networks(folder) and _networks(staged) - _networks(folder):
+        raise ClusterError(
+            f"{folder.path} belongs to another network, so nothing was restored: use another --dir"
+        )
+    staged.agents()  # whose settings may be from a newer sharness
+
+
+def _secret(folder: ActorFolder) -> bytes | None:
+    """None for a key that is missing or ruined, which is one reason to restore."""
+    return files.parse_key(files.read_text(folder.key)) if folder.key.exists() else None
+
+
+def _networks(folder: StateFolder) -> set[str]:
+    found = {Keys(secret).signing_key.hex()} if (secret := _secret(folder.registry)) else set()
+    for name in folder.agent_names():
+        with suppress(ClusterError):  # ruined settings are another
+            found.add(files.load(folder.agent(name).settings, EndpointSettings).registry_key)
+    return found
+
+
+def _swap(folder: StateFolder, staged: StateFolder, actors: list[str]) -> list[Path]:
+    """No old folder passes through the workspace, which the next restore would clear after a crash."""
+    replaced: dict[str, Path] = {}
+    with ExitStack() as undo:
+        for actor in actors:
+            place, new = folder.actor(actor).path, staged.actor(actor).path
+            files.make_folder(place.parent)
+            if place.exists():
+                files.make_folder(old := folder.path / f".replaced-{os.urandom(8).hex()}")
+                undo.callback(old.rmdir)
+                replaced[actor] = place.rename(old / place.name)
+                undo.callback(replaced[actor].rename, place)
+            new.rename(place)
+            undo.callback(place.rename, new)
+            files.sync_folder(place.parent)
+        undo.pop_all()
+    files.sync_folder(folder.path)
+    return [_shelve(ActorFolder(old), folder.actor(actor)) for actor, old in replaced.items()]
+
+
+def _shelve(old: ActorFolder, new: ActorFolder) -> Path:
+    for earlier, later in (old.set_aside, new.set_aside), (old.recordings, new.recordings):
+        if earlier.exists():
+            shutil.move(earlier, later)
+    shelf = new_shelf(new, "replaced")
+    shelf.rmdir()
+    old.path.rename(shelf)
+    old.path.parent.rmdir()
+    return shelf

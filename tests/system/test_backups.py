@@ -1,0 +1,184 @@
+"""`backup` and `restore`."""
+
+import os
+import shutil
+import tracemalloc
+from functools import partial
+
+import pytest
+import trio
+
+import sharness
+from real import ROOT, receive, texts
+from sharness import ClusterError
+from sharness.cli.keeping_commands import backup, restore
+from sharness.history.reader import History
+from sharness.keeping import backup_file
+from sharness.keeping.backup_file import BackupWriter, Contents, Entry
+from sharness_protocol.core import limits
+from sharness_protocol.endpoint.store import tables
+
+PASSPHRASE = "café au lait"
+EXTRAS = {"earlier.keys": b"old", "files/ab/cd e\n.bin": os.urandom(2 * limits.MIB + 1), "files/empty": b""}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def passphrase():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHARNESS_PASSPHRASE", PASSPHRASE)
+        yield
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory, passphrase):
+    """A stopped cluster's folder, and a backup from while it ran, between its two posts."""
+    top = tmp_path_factory.mktemp("saved")
+
+    async def talk():
+        async with sharness.open_cluster(["alice", "bob"], top / "state") as cluster:
+            for name, data in {**EXTRAS, "recordings/run": b"x", "search.db-wal": b""}.items():
+                (path := cluster.dir / "agents/bob" / name).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data)
+            async with cluster.connect("alice") as alice, cluster.connect("bob") as bob:
+                await receive(bob, (await alice.send("agent:bob", "the secret plan")).post_id)
+                await trio.to_thread.run_sync(partial(backup, output=top / "backup", dir=cluster.dir))
+                await receive(bob, (await alice.send("agent:bob", "later")).post_id)
+
+    trio.run(talk)
+    return top
+
+
+@pytest.fixture
+def dir(saved, tmp_path):
+    return shutil.copytree(saved / "state", tmp_path / "state")
+
+
+def everything(path):
+    return {each: each.is_file() and each.read_bytes() for each in path.rglob("*")}
+
+
+def refused(file, dir, message, **options):
+    before = everything(dir.parent)
+    with pytest.raises(ClusterError, match=message):
+        restore(file, dir=dir, **options)
+    assert everything(dir.parent) == before
+
+
+def bobs_posts(store):
+    with History(store, "bob") as history:
+        return texts(history.posts("agent:alice").items)
+
+
+def test_a_running_folder_comes_back_whole_private_and_marked(saved, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARNESS_PASSPHRASE", "cafe\u0301 au lait\r\n")
+    restore(saved / "backup", dir=(dir := tmp_path / "new"))
+    bob = dir / "agents/bob"
+    assert {name: (bob / name).read_bytes() for name in EXTRAS} == EXTRAS
+    assert not [*bob.glob("recordings"), *bob.glob("search.db*"), *dir.glob(".*")]
+    assert [path for path in dir.rglob("*") if path.stat().st_mode & 0o077] == []
+    assert bobs_posts(bob / "store.db") == ["the secret plan"]
+    with History(bob / "store.db", "bob") as history:
+        assert history.get(tables.LOST.key()) == b"restored"
+    sealed = (saved / "backup").read_bytes()
+    assert b"secret plan" not in sealed and (bob / "private.key").read_bytes() not in sealed
+
+
+def test_restoring_one_agent_over_itself_keeps_what_it_replaces_and_spares_the_rest(saved, dir):
+    others = everything(dir / "agents/alice") | everything(dir / "registry")
+    restore(saved / "backup", dir=dir, as_=" Agent:Bob ")
+    [replaced] = dir.glob("agents/bob/set-aside/*/store.db")
+    assert bobs_posts(replaced) == ["the secret plan", "later"]
+    assert bobs_posts(dir / "agents/bob/store.db") == ["the secret plan"]
+    assert everything(dir / "agents/alice") | everything(dir / "registry") == others
+    refused(saved / "backup", dir, "has no agent:eve", as_="eve")
+
+
+def test_a_wrong_or_missing_passphrase_changes_nothing(saved, dir, monkeypatch):
+    for typed, message in ("cafe", "passphrase does not open"), (" ", "is empty"):
+        monkeypatch.setenv("SHARNESS_PASSPHRASE", typed)
+        refused(saved / "backup", dir, message)
+    monkeypatch.delenv("SHARNESS_PASSPHRASE")
+    refused(saved / "backup", dir, "no terminal")
+
+
+def test_a_cut_off_or_altered_backup_changes_nothing(saved, dir, tmp_path, monkeypatch):
+    data, file = (saved / "backup").read_bytes(), tmp_path / "bad"
+    key = backup_file._key(PASSPHRASE, data[18:34])
+    monkeypatch.setattr(backup_file, "_key", lambda *_: key)  # which is slow by design
+    middle = len(data) // 2
+    for bad, message in [
+        *((data[:kept], "is cut off") for kept in (20, 70, middle, -21, -1)),
+        (data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :], "has been altered"),
+        (data[:58] + b"\xff" + data[59:], "has been altered"),
+        (data + b"\n", "has been altered"),
+        (data.replace(b"backup 1", b"backup 2", 1), "upgrade sharness"),
+        (b"", "is not a backup"),
+    ]:
+        file.write_bytes(bad)
+        refused(file, dir, message)
+        refused(file, tmp_path / "new", message)
+    refused(tmp_path / "absent", dir, "No such file")
+
+
+@pytest.mark.parametrize(("actor", "path"), [("agent:bob", b"../../../out"), ("agent:../../../out", b"x")])
+def test_a_backup_writes_nowhere_but_its_actors_folders(tmp_path, actor, path):
+    with (tmp_path / "odd").open("wb") as file, open(os.devnull, "rb") as nothing:
+        writer = BackupWriter(file, PASSPHRASE, Contents("now", [actor]))
+        writer.add(Entry(actor, path), nothing)
+        writer.finish()
+    refused(tmp_path / "odd", tmp_path / "new", "has been altered")
+
+
+async def test_a_live_or_different_identity_is_not_replaced(saved, tmp_path):
+    async with sharness.open_cluster(["bob"], other := tmp_path / "other"):
+        refused(saved / "backup", other, "is running")
+    refused(saved / "backup", other, "another key", as_="bob")
+    refused(saved / "backup", other, "another network", as_="alice")
+
+
+def test_a_backup_never_replaces_another_file_or_a_good_backup_with_a_bad_one(saved, dir, tmp_path):
+    (notes := tmp_path / "notes").write_text("mine")
+    earlier = shutil.copy(saved / "backup", tmp_path)
+    store = dir / "agents/bob/store.db"
+    store.write_bytes(store.read_bytes().replace(b"secret plan", b"secret plot"))
+    for output, message in [
+        (notes, "not an earlier backup"),
+        (dir / "agents/bob/backup", "inside the folder"),
+        (tmp_path / "absent/backup", "no folder"),
+        (tmp_path / "backup", "run `sharness repair` first"),
+    ]:
+        with pytest.raises(ClusterError, match=message):
+            backup(output=output, dir=dir)
+    store.unlink()
+    with pytest.raises(ClusterError, match="is missing"):
+        backup(output=tmp_path / "backup", dir=dir)
+    assert notes.read_text() == "mine" and sorted(os.listdir(tmp_path)) == ["backup", "notes", "state"]
+    assert (tmp_path / earlier).read_bytes() == (saved / "backup").read_bytes()
+
+
+def test_a_hub_whose_cards_are_elsewhere_says_so_both_ways(dir, tmp_path, capsys):
+    (dir / "registry/database.json").write_text('{"place": "the database cards"}')
+    backup(output=tmp_path / "hub", dir=dir, hub=True)
+    restore(tmp_path / "hub", dir=tmp_path / "new")
+    assert capsys.readouterr().out.count("lacks the Registry's cards") == 2
+    assert sorted(os.listdir(tmp_path / "new")) == ["registry", "router"]
+
+
+def test_memory_does_not_grow_with_a_file(dir, tmp_path):
+    os.truncate(dir / "agents/bob/files/empty", 32 * limits.MIB)
+    tracemalloc.start()
+    try:
+        backup(output=tmp_path / "large", dir=dir)
+        restore(tmp_path / "large", dir=tmp_path / "new")
+        assert tracemalloc.get_traced_memory()[1] < 10 * limits.MIB
+    finally:
+        tracemalloc.stop()
+    assert (tmp_path / "new/agents/bob/files/empty").stat().st_size == 32 * limits.MIB
+
+
+def test_the_first_format_still_opens(tmp_path):
+    restore(ROOT / "tests/release/samples/backup-1/bob.backup", dir=tmp_path)
+    original = ROOT / "tests/release/samples/v1/state/agents/bob"
+    assert (tmp_path / "agents/bob/private.key").read_bytes() == (original / "private.key").read_bytes()
+    with History(tmp_path / "agents/bob/store.db", "bob") as history:
+        assert history.conversations().items
