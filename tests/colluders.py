@@ -30,6 +30,7 @@ from sharness_protocol.core.encoding import WIRE_VERSION, digest, encode
 from sharness_protocol.endpoint.settings import ROUTER
 from sharness_protocol.endpoint.store import tables
 from sharness_protocol.endpoint.switchboard import Endpoint
+from sharness_protocol.firewall import pace
 from sharness_protocol.identity.addresses import format_address
 from sharness_sim.engine.storage import StableStorage
 from sharness_sim.simulated_cluster import REGISTRY_KEY, card_of, keys_of, settings_of
@@ -55,6 +56,8 @@ class Hosted:
     def tell(self, event):
         events = deque([event])
         for _ in range(10_000):
+            if not events and self.timers.pop(pace.TIMER, None) is not None:
+                events.append(n.TimerFired(pace.TIMER))
             if not events:
                 return
             for effect in self.node.handle(events.popleft(), self.now):

@@ -10,6 +10,7 @@ from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store import tables
 from sharness_protocol.endpoint.switchboard import Endpoint
+from sharness_protocol.firewall import pace
 from sharness_protocol.firewall.policy import parse_policy
 from sharness_protocol.identity.registry import Registry
 from sharness_sim import StableStorage
@@ -20,6 +21,9 @@ SERVICES = ("registry", "router")
 
 
 class Script:
+    ends_rests = True
+    """Whether an endpoint that rests goes on as soon as nothing else moves, or only in a `wait`."""
+
     def __init__(self, *names):
         self.now = 1_900_000_000.0
         self.names = names
@@ -110,8 +114,14 @@ class Script:
     def _peers(self, name):
         return [peer for peer in (self.names if name in SERVICES else SERVICES) if peer in self.nodes]
 
+    def _end_rests(self):
+        for timer in [timer for timer in self._timers if timer[1] == pace.TIMER and self.ends_rests]:
+            del self._timers[timer]
+            self._queue.append((timer[0], n.TimerFired(pace.TIMER)))
+        return self._queue
+
     def _run(self):
-        while self._queue:
+        while self._queue or self._end_rests():
             name, event = self._queue.popleft()
             now = self.now + self.clock_errors.get(name, 0)
             for effect in self.nodes[name].handle(event, now) if name in self.nodes else ():

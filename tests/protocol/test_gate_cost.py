@@ -160,6 +160,8 @@ class Counted(Watched):
 
     steps = most = 0
 
+    ends_rests = False
+
     def count_work(self, monkeypatch):
         spend = Work.spend
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from sharness_protocol.communication.records import NO_HASH, POST
+from sharness_protocol.communication.records import NO_HASH, POST, packed_post
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
@@ -142,7 +142,7 @@ class SearchIndex:
             raise Mismatch
 
     def _clock(self, conversation: bytes, height: int) -> int:
-        return POST.decode(self._history.record(conversation, height).posts[0]).sent_at
+        return packed_post(self._history.record(conversation, height).posts[0]).sent_at
 
     def _index_next(self, db: sqlite3.Connection) -> int:
         _, conversation, address, height, head, end = heapq.heappop(self._behind)

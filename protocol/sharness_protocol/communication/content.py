@@ -1,7 +1,9 @@
 """What a post says: text and JSON parts that arrive exactly as sent, or are refused when sent."""
 
 import math
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from itertools import chain, filterfalse
 from typing import Any
 
 import msgspec
@@ -15,6 +17,7 @@ Part = dict[str, Any]
 _SHAPE = (
     'a nonempty string, or a nonempty list of {"type": "text", "text": …} and {"type": "data", "value": …}'
 )
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -65,29 +68,41 @@ def data_part(value: object) -> Part:
 
 def json_size(value: object) -> int:
     """The size of `value` as compact JSON. Refuses whatever would not come back the same."""
-    _check(value, 0)
+    _check(value)
     try:
         return len(msgspec.json.encode(value))
     except UnicodeEncodeError:
         raise _invalid("data is not valid Unicode: it holds half of a surrogate pair") from None
 
 
-def _check(value: object, depth: int) -> None:
-    if isinstance(value, dict | list):
+def _check(value: object) -> None:
+    """A level at a time, so that the loops run in C: a peer can send 130,000 lists in one post."""
+    level: list[Any] = [value]
+    for depth in range(limits.DATA_DEPTH + 1):
+        kinds = set(map(type, level))
+        if odd := {kind for kind in kinds - _SCALARS if not issubclass(kind, dict | list)}:
+            first = next(item for item in level if type(item) in odd)
+            raise _invalid(f"data holds a {type(first).__name__}, which is not JSON")
+        if float in kinds:
+            for number in filterfalse(math.isfinite, _only(float, level)):
+                raise _invalid(f"data holds {number}, which JSON cannot express")
+        if int in kinds and not -(2**63) <= min(numbers := _only(int, level)) <= max(numbers) < 2**64:
+            raise _invalid("data holds an integer beyond 64 bits: send it as a string")
+        if kinds <= _SCALARS:
+            return
         if depth == limits.DATA_DEPTH:
             raise _invalid(f"data is nested more than {limits.DATA_DEPTH} deep")
-        if isinstance(value, dict) and not all(type(key) is str for key in value):
+        if len(level) > limits.CONTENT_BYTES:  # a list that holds itself twice would double at every level
+            level = list(dict(zip(map(id, level), level, strict=True)).values())
+        objects = [] if kinds == {list} else _only(dict, filter(None, level))
+        if set(map(type, chain.from_iterable(objects))) - {str}:
             raise _invalid("data has an object key that is not a string")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check(item, depth + 1)
-    elif type(value) is float:
-        if not math.isfinite(value):
-            raise _invalid(f"data holds {value}, which JSON cannot express")
-    elif type(value) is int:
-        if not -(2**63) <= value < 2**64:
-            raise _invalid("data holds an integer beyond 64 bits: send it as a string")
-    elif value is not None and type(value) not in (str, bool):
-        raise _invalid(f"data holds a {type(value).__name__}, which is not JSON")
+        arrays = level if kinds == {list} else _only(list, level)
+        level = [*chain.from_iterable(arrays), *chain.from_iterable(map(dict.values, objects))]
+
+
+def _only(kind: type, items: Iterable[Any]) -> list[Any]:
+    return list(filter(type.__instancecheck__.__get__(kind), items))
 
 
 def as_text(content: list[Part]) -> str:

@@ -3,7 +3,7 @@
 The endpoint, catch-up and the offline verifier all use these same checks. Each raises `Malformed`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -13,8 +13,6 @@ from ..identity.cards import Card
 from ..identity.keys import verify
 from .records import (
     NO_HASH,
-    POST,
-    WITHDRAWAL,
     Certificate,
     CertifiedRecord,
     Kind,
@@ -24,6 +22,7 @@ from .records import (
     Stance,
     Statement,
     open_post,
+    packed_post,
 )
 
 
@@ -50,7 +49,7 @@ class OpenRecord(Struct, frozen=True):
     @classmethod
     def trusted(cls, signed: SignedRecord) -> "OpenRecord":
         """For a record from one's own store, which was checked before it went in."""
-        return cls(signed, signed.record.hash(), [OpenPost.of(POST.decode(raw), raw) for raw in signed.posts])
+        return cls(signed, signed.record.hash(), [OpenPost.of(packed_post(raw), raw) for raw in signed.posts])
 
 
 class Members:
@@ -62,6 +61,8 @@ class Members:
         self.n = len(self.names)
         self.q = quorum(self.n)
         self.f = self.n - self.q
+        self.opened_ahead: Mapping[bytes, OpenPost] = {}
+        """Posts that `open_record` need not check, by their bytes: a caller has, at its own pace."""
 
     @classmethod
     def from_genesis(cls, registry_key: bytes, genesis: Record) -> "Members":
@@ -116,14 +117,14 @@ class Members:
         record = signed.record
         hashed = self.check_record(record, signed.signature)
         require(sum(map(len, signed.posts)) <= limits.RECORD_BYTES, "the record is too large")
-        posts = [open_post(raw) for raw in signed.posts]
+        posts = [self.opened_ahead.get(raw) or open_post(raw) for raw in signed.posts]
         require(tuple(post.hash for post in posts) == record.posts, "the posts are not the record's")
         require(len({post.id for post in posts}) == len(posts), "a post id is repeated")
         for post in posts:
             require(post.post.author == record.author, "a post is by another author")
-            if post.post.control == WITHDRAWAL:
+            if post.post.is_withdrawal:
                 # Where one refusal is final, no author ever needs to withdraw.
-                legal = self.f > 0 and record.height > 0 and len(posts) == 1 and not post.post.content
+                legal = self.f > 0 and record.height > 0 and len(posts) == 1 and not post.post.has_content
                 require(legal, "a withdrawal is out of place")
         return OpenRecord(signed, hashed, posts)
 

@@ -1,16 +1,18 @@
 """Posts, records, statements and certificates: the values that are hashed and signed."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
+from msgspec.msgpack import Decoder
 
 from ..core import limits
-from ..core.encoding import Codec, Count, Hash, Malformed, Signature, Value, digest, encode
+from ..core.encoding import Codec, Count, Hash, Malformed, Signature, Value, digest, encode, require
 from ..core.failures import Failure
 from ..identity.addresses import Name
 from ..identity.cards import Card
-from .content import Part, json_size, parse_content
+from .content import Part, json_size, parse_content, text_part
+from .packing import unpack
 
 Milliseconds = Annotated[int, Meta(ge=0, lt=253402300800000)]  # up to the year 9999
 NO_HASH = bytes(32)
@@ -30,9 +32,60 @@ class Post(Value, frozen=True):
     """What the post means to the endpoints (see `norms`). A post with no content is for them alone."""
 
     @property
+    def has_content(self) -> bool:
+        return bool(self.content)
+
+    @property
+    def has_control(self) -> bool:
+        return self.control is not None
+
+    @property
+    def is_withdrawal(self) -> bool:
+        return self.control == WITHDRAWAL
+
+    @property
     def is_the_agents(self) -> bool:
         """Whether the author's agent said it, and not just its owner or its endpoint."""
-        return bool(self.content) or (self.control or {}).get("kind") == "commit"
+        return self.has_content or (self.control or {}).get("kind") == "commit"
+
+
+class _PackedPost(Post, frozen=True):
+    """A post that keeps its content and control as bytes, and decodes them whenever they are asked for."""
+
+    @property  # type: ignore[misc]
+    def content(self) -> list[Part]:
+        content: list[Part] = unpack(_CONTENT.__get__(self))
+        return content
+
+    @property  # type: ignore[misc]
+    def control(self) -> dict[str, Any] | None:
+        control: dict[str, Any] | None = unpack(_CONTROL.__get__(self))
+        return control
+
+    @property
+    def has_content(self) -> bool:
+        return bool(_CONTENT.__get__(self) != _NO_CONTENT)
+
+    @property
+    def has_control(self) -> bool:
+        return bool(_CONTROL.__get__(self) != _NO_CONTROL)
+
+    @property
+    def is_withdrawal(self) -> bool:
+        return bool(_CONTROL.__get__(self) == _WITHDRAWAL)
+
+
+_CONTENT, _CONTROL = vars(Post)["content"], vars(Post)["control"]
+_NO_CONTENT, _NO_CONTROL, _WITHDRAWAL = (Raw(encode(value)) for value in (list[Part](), None, WITHDRAWAL))
+_FIELDS = Decoder(tuple[str, bytes, Raw, int, int | None, Raw])
+_ONE_TEXT = encode([text_part("")])[:-1]
+
+
+def packed_post(raw: bytes) -> Post:
+    """A post that was checked before, in a form that takes little more memory than its bytes."""
+    fields = _FIELDS.decode(raw)
+    plain = fields[-1] == _NO_CONTROL and memoryview(fields[2])[: len(_ONE_TEXT)] == _ONE_TEXT
+    return POST.decode(raw) if plain else _PackedPost(*cast(Any, fields))
 
 
 def make_salt(sent_at: int, random: bytes) -> bytes:
@@ -54,12 +107,19 @@ class OpenPost(Struct, frozen=True):
         unique = post.salt[:6] + digest("post-id", post.salt + post.author.encode())[:14]
         return cls(post, raw, unique.hex(), digest("post", raw))
 
+    @property
+    def steps(self) -> int:
+        """The most work that it takes to check or deliver it, apart from patterns and schemas."""
+        dense = isinstance(self.post, _PackedPost)
+        return len(self.raw) * (limits.STEPS_PER_DATA_BYTE if dense else limits.STEPS_PER_TEXT_BYTE)
+
 
 POST: Codec[Post] = Codec(Post)
 
 
 def open_post(raw: bytes) -> OpenPost:
     """Decode a peer's post, and hold it to the rules that an honest author's endpoint applies."""
+    require(len(raw) <= limits.POST_BYTES, "the post is not in its canonical encoding")
     post = POST.decode(raw)
     try:
         content = parse_content(post.content) if post.content or post.control is None else []
@@ -68,9 +128,9 @@ def open_post(raw: bytes) -> OpenPost:
     except Failure as failure:
         raise Malformed(failure.message) from None
     canonical = Post(post.author, post.salt, content, post.sent_at, post.expires_at, post.control)
-    if len(raw) > limits.POST_BYTES or encode(canonical) != raw:
+    if encode(canonical) != raw:
         raise Malformed("the post is not in its canonical encoding")
-    return OpenPost.of(post, raw)
+    return OpenPost.of(packed_post(raw), raw)
 
 
 class Record(Value, frozen=True):

@@ -1,5 +1,6 @@
 """Applies the owner's policy. It keeps the rates, credentials, open checks and the decision log."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -34,7 +35,7 @@ class Screening(Struct, frozen=True):
 
 def subject_of(post: Post, members: Members) -> Subject:
     """A post as the gates see it. What a control says reaches the agent too, so it is included."""
-    content = post.content if post.control is None else [*post.content, data_part(post.control)]
+    content = [*post.content, data_part(post.control)] if post.has_control else post.content
     return Subject(post.author, members.cards[post.author].principal, members.names, content, words_of(post))
 
 
@@ -43,6 +44,8 @@ class Gatekeeper:
         self._io = io
         self.policy = policy
         self.pace = Pace(io)
+        self.unscreened: Counter[str | None] = Counter()
+        """The size of the deliveries that wait at the gates, by sender."""
         self.error: str | None = None
         self._asked: dict[int, tuple[Screened, bool]] = {}  # with whether to allow by default
         self._rates: dict[tuple[Gate, str], Bucket] = {}
@@ -73,7 +76,7 @@ class Gatekeeper:
             if not bucket.take(1, now):
                 return f"{gate}.posts_per_minute: more than {rate} from agent:{subject.sender}"
         rule = rules.refusal(subject, work := Work())
-        self.pace.count(work)
+        self.pace.count(work.steps)
         if rule is None and gate == "process":
             rule = self.policy.rely.refusal(subject.sender, self._holds)
         return rule
@@ -81,7 +84,7 @@ class Gatekeeper:
     def text_refusal(self, words: list[Part]) -> str | None:
         """The pattern, if any, that keeps these words of a peer's from the agent."""
         rule = self.policy.process.text_refusal("process", words, work := Work())
-        self.pace.count(work)
+        self.pace.count(work.steps)
         return rule
 
     def screens(self, gate: Gate) -> bool:

@@ -11,7 +11,7 @@ from functools import partial
 from msgspec import Struct
 
 from ..communication.members import Members, conversation_id
-from ..communication.messages import BUNDLE, LETTER, Bundle, Letter
+from ..communication.messages import BUNDLE, LETTER, Bundle, Letter, Message
 from ..communication.router_wire import SignedMessage
 from ..communication.sealing import BODY, Keyed, decrypt, unseal
 from ..core import limits
@@ -26,6 +26,7 @@ from .conversation.patience import Patience
 from .conversation.seat import Seat
 from .delivery.pipeline import Pipeline
 from .gatekeeper import Gatekeeper
+from .holdings import Holdings
 from .links.router_link import Arrival, RouterLink
 from .settings import Settings
 from .store import tables as t
@@ -39,6 +40,7 @@ class Loaded(Struct):
     scope: Scope
     marked_busy: bool = False
     used_at: float = 0
+    last_sender: bytes = b""
 
 
 class _Parked(Struct, frozen=True):
@@ -82,6 +84,9 @@ class Loader:
         self._pinned: set[bytes] = set()
         self._mail: dict[bytes, deque[_Mail]] = {}
         self._queued: Counter[bytes] = Counter()  # the weight of that mail, by sender
+        self._reading: dict[bytes, Iterator[None]] = {}  # where the first mail is half read
+        self._resting: set[bytes] = set()
+        self._holdings = Holdings()
         self._unfinished: dict[bytes, str] = {}
         self._unfinished_by: Counter[str] = Counter()
 
@@ -154,19 +159,37 @@ class Loader:
         while self._due:
             id = next(iter(self._due))
             del self._due[id]
-            if id in self._mail and id not in self._loading and self._listening(id):
+            rests = self._gates.pace.must_rest
+            if id in self._mail and id not in self._loading and self._listening(id) and not rests:
                 self._hand_over_next(id)
             if loaded := self._loaded.get(id):
                 for output in loaded.conversation.advance(has_unread_mail=id in self._mail):
                     yield loaded, output
                 self._file(id, loaded)
+                if loaded.conversation.behind:
+                    self._take_turn(id, loaded.last_sender)
             if id not in self._loading and self._listening(id):
                 self._link.still_reading(id, self._mail[id][0].number if id in self._mail else None)
                 if id in self._mail:
-                    self._wake(id)
+                    self._take_turn(id, b"")
         while len(self._idle) > limits.IDLE_CONVERSATIONS:
-            if (id := self._idle.popitem(last=False)[0]) not in self._pinned:
+            id = self._idle.popitem(last=False)[0]
+            if id not in self._pinned and id not in self._resting and id not in self._reading:
                 del self._loaded[id]
+                self._holdings.forget(id)
+
+    def _take_turn(self, id: bytes, sender: bytes) -> None:
+        def rested() -> None:
+            self._resting.remove(id)
+            self._wake(id)
+
+        if not self._gates.pace.must_rest:
+            self._wake(id)
+        elif id not in self._resting:
+            self._resting.add(id)
+            self._gates.pace.after_rest(
+                self._mail[id][0].message.sender if id in self._mail else sender, rested
+            )
 
     def _wake(self, id: bytes) -> None:
         self._due[id] = None
@@ -177,6 +200,8 @@ class Loader:
     def _file(self, id: bytes, loaded: Loaded) -> None:
         """Note whether it has work that boot must find."""
         busy = loaded.conversation.busy or loaded.pipeline.busy
+        if id not in self._reading:
+            self._holdings.recount(id, loaded.conversation.pinned)
         self._idle.pop(id, None)
         if not busy:
             self._idle[id] = None
@@ -196,7 +221,7 @@ class Loader:
     def _park(self, id: bytes, unless_used_after: float) -> None:
         conversation, loaded = self._loaded[id].conversation, self._loaded[id]
         active = max(loaded.used_at, conversation.patience.since) > unless_used_after
-        active = active or conversation.seat.is_sending()
+        active = active or conversation.seat.is_sending() or id in self._mail
         if conversation.only_waiting and not (active or loaded.pipeline.busy or id in self._pinned):
             loaded.scope.close()
             del self._loaded[id]
@@ -224,6 +249,7 @@ class Loader:
             if (charter := t.CHARTER.get(rows, b"", id)) and id not in self._loaded:
                 members = Members(self._settings.registry_key, charter.cards)
                 loaded = self._add(members, charter.key, rows, parked.since if parked else None)
+                self._holdings.watch(id)
                 if restarting or parked:
                     loaded.marked_busy = True
                     loaded.conversation.restarted()
@@ -265,20 +291,29 @@ class Loader:
         )
 
     def _hand_over_next(self, id: bytes) -> None:
-        mail = self._mail[id].popleft()
-        if id in self._loaded:
-            self._loaded[id].used_at = self._io.now
+        mail = self._mail[id][0]
+        reading = self._reading.pop(id, None) or self._hand_over(id, mail)
+        try:
+            for _ in reading:
+                self._reading[id] = reading
+                break
+        except Malformed:
+            self._io.note("message_malformed")
+        if loaded := self._loaded.get(id):
+            loaded.used_at, loaded.last_sender = self._io.now, mail.message.sender
+        if id in self._reading:
+            return
+        self._gates.pace.count(limits.STEPS_PER_MESSAGE + len(mail.message.body) * limits.STEPS_PER_TEXT_BYTE)
+        self._mail[id].popleft()
+        if not loaded:
+            self._holdings.forget(id)
         if not self._mail[id]:
             del self._mail[id]
         self._queued[mail.message.sender] -= mail.weight
         if not self._queued[mail.message.sender]:
             del self._queued[mail.message.sender]
-        try:
-            self._hand_over(id, mail)
-        except Malformed:
-            self._io.note("message_malformed")
 
-    def _hand_over(self, id: bytes, mail: _Mail) -> None:
+    def _hand_over(self, id: bytes, mail: _Mail) -> Iterator[None]:
         body, signed = mail.body, mail.message
         conversation = self._loaded[id].conversation if id in self._loaded else None
         if isinstance(body, Letter):
@@ -287,14 +322,26 @@ class Loader:
                 not isinstance(body.message, Bundle) or not body.message.height or len(body.members) == 2
             )
             require(sealable, "the bundle is not keyed")
+            if not self._has_room(id, mail.sender, body.message, len(signed.body)):
+                return
             if conversation := conversation or self._invited(id, mail.sender, body):
-                conversation.receive(mail.sender, body.message, len(signed.body))
+                yield from conversation.receive(mail.sender, body.message, len(signed.body))
         elif conversation and (key := conversation.seat.key):
             name_of = conversation.seat.members.name_of
             require(name_of.keys() == {signed.sender, *signed.recipients}, "not addressed to all the members")
             bundle = BUNDLE.decode(decrypt(body, key, signed.sender))
-            if conversation.hears(name_of[signed.sender], bundle, signed):
-                conversation.receive(name_of[signed.sender], bundle, len(signed.body))
+            sender, size = name_of[signed.sender], len(signed.body)
+            if conversation.hears(sender, bundle, signed) and self._has_room(id, sender, bundle, size):
+                yield from conversation.receive(sender, bundle, size)
+
+    def _has_room(self, id: bytes, sender: str, message: Message, size: int) -> bool:
+        large = isinstance(message, Bundle) and size > limits.SMALL_MESSAGE_BYTES
+        if large and sender != self._settings.name:
+            if self._holdings.elsewhere(id, sender) + size > limits.PINNED_BYTES_PER_SENDER:
+                self._io.note("message_dropped")
+                return False
+            self._holdings.watch(id)
+        return True
 
     def _invited(self, id: bytes, sender: str, letter: Letter) -> Conversation | None:
         """Only a GENESIS proposal starts a conversation, and each sender has a quota of unfinished ones."""

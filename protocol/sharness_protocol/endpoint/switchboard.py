@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..communication.members import conversation_id
+from ..communication.packing import Unpacking
 from ..core import node as n
 from ..core.encoding import Malformed
 from ..core.failures import Failure
@@ -45,6 +46,10 @@ class Endpoint:
         self._deferred: list[n.Event] | None = []  # until boot has loaded all unfinished work
 
     def handle(self, event: n.Event, now: float) -> list[n.Effect]:
+        with Unpacking():
+            return self._handle(event, now)
+
+    def _handle(self, event: n.Event, now: float) -> list[n.Effect]:
         if isinstance(event, n.Boot):
             self._boot(event.seed)
         io = self._io
@@ -61,10 +66,13 @@ class Endpoint:
         return io.finish()
 
     def _advance(self) -> None:
-        """Work flows one way, from sends through conversations to the inbox, so one pass finishes it."""
+        """Work flows one way, from sends through conversations to the inbox, and never back."""
         self._intake.advance()
-        for loaded, output in self._loader.advance():
-            self._route(loaded, output)
+        while True:
+            for loaded, output in self._loader.advance():
+                self._route(loaded, output)
+            if not self._gates.pace.give_turn():
+                break
         self._inbox.announce()
 
     def _route(self, loaded: Loaded, output: Output) -> None:
@@ -82,7 +90,7 @@ class Endpoint:
                 self._receipts.certified(receipt)
             case PostFailed(_, receipt, reason, message) if receipt:
                 self._receipts.failed(receipt, seat.members.names, reason, message)
-        if output.post.post.control is not None:
+        if output.post.post.has_control:
             self._gathers.follow(seat, output)
         if output.post.post.expires_at is not None and isinstance(output, PostCertified | PostFailed):
             skewed = isinstance(output, PostFailed) and output.blames_clock

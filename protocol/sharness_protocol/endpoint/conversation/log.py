@@ -1,11 +1,13 @@
 """One conversation at one Endpoint: it routes members' messages to its parts, and commits records."""
 
 import math
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 
 from ...communication.agreement import Body
 from ...communication.messages import Bundle, Fetch, Head, Message, Page
-from ...communication.records import CERTIFIED_RECORD, NO_HASH, CertifiedRecord, OpenPost, key_hash
+from ...communication.records import CERTIFIED_RECORD, NO_HASH, CertifiedRecord, OpenPost, key_hash, open_post
 from ...communication.router_wire import SignedMessage
 from ...core import limits
 from ...core.encoding import Malformed, encode, ordinal, require
@@ -20,8 +22,10 @@ from .outbox import Outbox, Room
 from .outputs import AnswerStaged, Output, PostFailed
 from .patience import Patience
 from .seat import Seat
-from .validation import Validator
+from .validation import Validator, steps_for_norms
 from .voting import Voting
+
+_Opened = dict[bytes, OpenPost]
 
 
 class Conversation:
@@ -40,7 +44,9 @@ class Conversation:
         self.patience, self._validator = patience, Validator(scope, seat, self.duties, gates)
         self._voting = Voting(scope, seat, self.outbox, self.duties, self._validator, patience, head, rows)
         self._catch_up = CatchUp(scope, seat, patience, head.records)
-        self._early: dict[str, deque[tuple[Bundle, int]]] = {}
+        self._early: dict[str, deque[tuple[Bundle, int, _Opened]]] = {}
+        self.behind = False
+        """Whether a rest kept it from voting. It must be advanced again, before it is given more mail."""
         self.outbox.expire()
 
     @property
@@ -51,13 +57,24 @@ class Conversation:
     @property
     def listening(self) -> bool:
         """In a pair, each message may build on the last, so the next waits while one is being judged."""
-        return self.seat.members.n > 2 or self._validator.offer is None
+        return not self.behind and (self.seat.members.n > 2 or self._validator.offer is None)
+
+    def pinned(self) -> Counter[str]:
+        """The size of the undecided records that it holds, by the member who brought them."""
+        agreement, sizes = self._voting.agreement, Counter[str]()
+        held = {hashed: (body.opened.signed.record.author, body) for hashed, body in agreement.kept().items()}
+        held |= {offer.body.opened.hash: (name, offer.body) for name, offer in agreement.offers.items()}
+        for name, body in held.values():
+            sizes[name] += body.opened.size
+        for name, bundles in self._early.items():
+            sizes[name] += sum(size for _, size, _ in bundles)
+        return sizes
 
     @property
     def only_waiting(self) -> bool:
         """Whether nothing will happen here before a member speaks or `next_deadline` comes."""
         waiting = self._voting.outstanding or self._catch_up.busy
-        return waiting and not (self._catch_up.fetching or self._validator.offer)
+        return waiting and not (self._catch_up.fetching or self._validator.offer or self.behind)
 
     @property
     def next_deadline(self) -> float:
@@ -92,15 +109,21 @@ class Conversation:
         require(self.seat.members.signed(sender, signed.hash(), signed.signature), "the sender is forged")
         return True
 
-    def receive(self, sender: str, message: Message, size: int) -> None:
-        """Raises `Malformed`."""
+    def receive(self, sender: str, message: Message, size: int) -> Iterator[None]:
+        """Pauses wherever it must rest, and may be advanced meanwhile. Raises `Malformed`."""
         match message:
             case Bundle():
+                opened: _Opened = {}
+                if proposal := message.proposal:
+                    backing = (len(each.signatures) for each in (proposal.lock, proposal.action) if each)
+                    self._count_signatures(len(proposal.justification) + sum(backing))
+                    if sender != self.seat.me and message.height >= self.head.records:
+                        opened = yield from self._open(proposal.signed.posts, size)
                 # Only on arrival: a height that a fetch has disproved must not come back with a replay.
                 self._catch_up.learn(sender, self._records_shown_by(message))
                 if message.proposal and message.height != self.head.records:
                     self._voting.saw_elsewhere(sender, message)
-                self._receive_bundle(sender, message, size)
+                self._receive_bundle(sender, message, size, opened)
             case Head():
                 arrived = self._catch_up.heard_head(sender, message)
                 if message.records == self.head.records and not message.ask:
@@ -112,9 +135,11 @@ class Conversation:
             case Page():
                 before = self.head.records
                 try:
-                    self._receive_page(message)
-                finally:
+                    yield from self._receive_page(message)
+                except Malformed:
                     self._catch_up.fetched(sender, message, self.head.records - before)
+                    raise
+                self._catch_up.fetched(sender, message, self.head.records - before)
 
     def restarted(self) -> None:
         """It was busy when it last left memory."""
@@ -135,13 +160,15 @@ class Conversation:
         """
         if not self.seat.ready:
             self.duties.was_cut_off()
-        free = self.seat.ready and not has_unread_mail
+        free, pace = self.seat.ready and not has_unread_mail, self._gates.pace
         while True:
-            while decision := self._voting.advance(may_propose=free):
+            while not pace.must_rest and (decision := self._voting.advance(may_propose=free)):
                 self._commit(*decision)
                 self._replay_early()
+            self.behind = pace.must_rest
             if not self.duties.advance(self._gates.policy.contracts):
                 break
+        free = free and not self.behind
         if free:
             self._catch_up.advance()
         self._voting.set_timers()
@@ -170,31 +197,65 @@ class Conversation:
             return bundle.height
         return 0 if self.seat.members.n == 2 else bundle.height - 1
 
-    def _receive_bundle(self, sender: str, bundle: Bundle, size: int) -> None:
+    def _open(self, posts: Iterable[bytes], size: int) -> Generator[None, None, _Opened]:
+        """Check a large record's posts with rests between them. A small one's are left for later."""
+        opened: _Opened = {}
+        pace = self._gates.pace
+        if size <= limits.SMALL_MESSAGE_BYTES:
+            pace.count(size * limits.STEPS_PER_DATA_BYTE // 4)
+            return opened
+        for raw in posts:
+            if pace.must_rest:
+                yield
+            try:
+                opened[raw] = post = open_post(raw)
+            except Malformed:
+                pace.count(len(raw) * limits.STEPS_PER_DATA_BYTE)
+                raise
+            pace.count(post.steps)
+        if pace.must_rest:
+            yield
+        return opened
+
+    @contextmanager
+    def _using(self, opened: _Opened) -> Iterator[None]:
+        self.seat.members.opened_ahead = opened
+        try:
+            yield
+        finally:
+            self.seat.members.opened_ahead = {}
+
+    def _count_signatures(self, signatures: int) -> None:
+        self._gates.pace.count(signatures * limits.STEPS_PER_SIGNATURE)
+
+    def _receive_bundle(self, sender: str, bundle: Bundle, size: int, opened: _Opened) -> None:
         height = self.head.records
         if bundle.height == height:
-            self._voting.receive(sender, bundle)
+            with self._using(opened):
+                self._voting.receive(sender, bundle)
         elif bundle.height < height:
             if bundle.nudge and sender != self.seat.me:
                 self._catch_up.tell(sender)
         else:
             early = self._early.setdefault(sender, deque(maxlen=limits.EARLY_MESSAGES_PER_SENDER))
-            early.append((bundle, size))
-            while sum(size for _, size in early) > limits.EARLY_BYTES_PER_SENDER:
+            early.append((bundle, size, opened))
+            while sum(size for _, size, _ in early) > limits.EARLY_BYTES_PER_SENDER:
                 early.popleft()
 
     def _replay_early(self) -> None:
         waiting, self._early = self._early, {}
         for sender, bundles in waiting.items():
-            for bundle, size in bundles:
+            for bundle, size, opened in bundles:
                 try:
                     if bundle.height >= self.head.records:
-                        self._receive_bundle(sender, bundle, size)
+                        self._receive_bundle(sender, bundle, size, opened)
                 except Malformed:
                     self._io.note("message_malformed")
 
-    def _receive_page(self, page: Page) -> None:
+    def _receive_page(self, page: Page) -> Iterator[None]:
         for height, encoded in enumerate(page.records, page.start):
+            if self._gates.pace.must_rest:
+                yield
             if height == self.head.records:
                 certified = CERTIFIED_RECORD.decode(encoded)
                 record = certified.signed.record
@@ -202,7 +263,13 @@ class Conversation:
                     (record.height, record.previous) == (height, self.head.head), "the record is misplaced"
                 )
                 require(height or (page.key and key_hash(page.key) == record.key_hash), "the key is wrong")
-                self._commit(certified, Body(self.seat.members.open_certified(certified), page.key))
+                self._count_signatures(len(certified.action.signatures + certified.durability.signatures))
+                opened = yield from self._open(certified.signed.posts, len(encoded))
+                if height != self.head.records:  # votes decided it during a rest
+                    continue
+                with self._using(opened):
+                    body = Body(self.seat.members.open_certified(certified), page.key)
+                self._commit(certified, body)
                 self._io.note("record_fetched")
         self._replay_early()
 
@@ -215,7 +282,7 @@ class Conversation:
         used = encode(Mark(height))
         for post in opened.posts:
             io.put(t.MARKS.key(t.mark_name(members.id, post.id)), used)
-        posts = self.head.posts + sum(bool(post.post.content) for post in opened.posts)
+        posts = self.head.posts + sum(post.post.has_content for post in opened.posts)
         self.head = Summary(
             members.id, members.names, height + 1, opened.hash, posts, opened.posts[-1].post.sent_at
         )
@@ -227,6 +294,7 @@ class Conversation:
             for card in members.cards.values():
                 t.CARDS.put(io, card, card.name)
         self.outbox.committed(opened)
+        self._gates.pace.count(sum(post.steps + steps_for_norms(self.duties, post) for post in opened.posts))
         self._outputs += map(self.duties.apply, opened.posts)
         self._voting.committed(certified, opened)
         self._catch_up.advanced(height + 1)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ...communication.agreement import Body, Offer
-from ...communication.records import WITHDRAWAL, OpenPost
+from ...communication.records import OpenPost
 from ...core import limits
 from ...core.node import Rows
 from ..gatekeeper import Gatekeeper, subject_of
@@ -34,6 +34,10 @@ class _Case(Struct):
     fixed: dict[bytes, str]
     """By post hash: the reason for refusing it, or nothing for an approval."""
     loaded: bool = False
+
+
+def steps_for_norms(duties: Duties, post: OpenPost) -> int:
+    return limits.STEPS_PER_GOVERNED_POST if post.post.has_control or duties.one_at_a_time else 0
 
 
 class Validator:
@@ -81,7 +85,7 @@ class Validator:
                 if current:
                     case.fixed[post.hash] = mark.refusal
         # The norms judge a post by the history before its record, so those that they govern come alone.
-        governed = self._duties.one_at_a_time or any(post.post.control is not None for post in opened.posts)
+        governed = self._duties.one_at_a_time or any(post.post.has_control for post in opened.posts)
         if governed and len(opened.posts) > 1:
             self.ruling = Ruling(case.offer, well_formed=False)
         else:
@@ -124,6 +128,7 @@ class Validator:
                 return None
             if self._gated[post.hash]:
                 return "policy"
+        self._gates.pace.count(steps_for_norms(self._duties, post))
         return self._duties.unfit(post)
 
     def _gate_has_spoken(self, post: OpenPost) -> bool:
@@ -134,10 +139,11 @@ class Validator:
             return False
         if self._gates.pace.must_rest:
             self._screening = True
-            self._gates.pace.after_rest(self._scope.waking(self._go_on))
+            self._gates.pace.after_rest(post.post.author, self._scope.waking(self._go_on))
             return False
+        self._gates.pace.count(post.steps)
         subject = subject_of(post.post, self._seat.members)
-        subject = replace(subject, content=[]) if post.post.control == WITHDRAWAL else subject
+        subject = replace(subject, content=[]) if post.post.is_withdrawal else subject
         rule = self._gates.refusal("sign", subject)
         if rule is None and self._gates.screens("sign"):
             self._screening = True

@@ -2,7 +2,8 @@
 
 from collections import deque
 
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.msgpack import Decoder
 from msgspec.structs import replace
 
 from ...communication.content import Part
@@ -20,13 +21,25 @@ from .inbox import Inbox
 
 
 class _Waiting(Struct):
-    row: Unscreened
-    size: int
-    unread: deque[Subject]
-    """By the patterns."""
-    unchecked: deque[Subject]
-    """By the owner's check."""
+    """The row stays encoded, since a peer's data can take 100 times its size when it is not."""
+
+    row: bytes
+    sender: str | None
+    read: int
+    """How many of its subjects the patterns have read."""
+    checked: int = 0
+    """How many of its posts the owner's check has been given."""
     with_owner: bool = False
+
+    def open(self) -> Unscreened:
+        return t.UNSCREENED.decode(self.row)
+
+
+class _Outline(Struct):
+    sender: str | None
+
+
+_OUTLINE = Decoder(tuple[str, _Outline, Raw])
 
 
 class Pipeline:
@@ -39,9 +52,10 @@ class Pipeline:
         self._gates, self._inbox, self._held, self._scope = gates, inbox, held, scope
         self._exchange = scope.get(t.EXCHANGE, rows) or Exchange()
         self._waiting: deque[_Waiting] = deque()
-        self._waiting_bytes = 0
-        for row in t.UNSCREENED.all(rows, scope.id).values():
-            self._enqueue(row, deque(row.subjects))
+        prefix = t.UNSCREENED.key(b"", scope.id)
+        for key, row in rows.items():
+            if key.startswith(prefix):
+                self._enqueue(row, _OUTLINE.decode(row)[1].sender, 0)
         self._screen_next()
 
     @property
@@ -65,13 +79,13 @@ class Pipeline:
         for subject in posts:
             rule = rule or self._gates.refusal("process", replace(subject, words=[]))
         unread = deque(subjects if self._gates.policy.process.deny_text else ())
-        rule = rule or self._read(unread) or self._overflow()
+        rule = rule or self._read(unread) or self._overflow(fields["sender"])
         if rule is not None:
             self._held.hold(fields, rule)
         elif self._waiting or unread or (posts and self._gates.screens("process")):
-            row = Unscreened(self._inbox.new_id(), fields, subjects)
-            self._scope.put(t.UNSCREENED, row, row.id)
-            self._enqueue(row, unread)
+            row = encode(Unscreened(id := self._inbox.new_id(), fields, subjects))
+            self._scope.io.put(t.UNSCREENED.key(id, self._scope.id), row)
+            self._enqueue(row, fields["sender"], len(subjects) - len(unread))
             if len(self._waiting) == 1:
                 self._screen_next()
         else:
@@ -84,9 +98,10 @@ class Pipeline:
                 return rule
         return None
 
-    def _overflow(self) -> str | None:
-        if self._waiting_bytes >= limits.SCREENING_BYTES and not self._waiting[0].with_owner:
-            return "process.deny_text: too many posts are already waiting to be checked"
+    def _overflow(self, sender: str | None) -> str | None:
+        if self._gates.unscreened[sender] >= limits.SCREENING_BYTES and (sender or self._waiting):
+            gate = "check" if self._gates.screens("process") else "process.deny_text"
+            return f"{gate}: too many posts are already waiting to be checked"
         if len(self._waiting) >= limits.SCREENING_POSTS and (
             self._waiting[0].with_owner or self._gates.screens("process")
         ):
@@ -96,32 +111,45 @@ class Pipeline:
     def _screened(self, rule: str | None) -> None:
         self._waiting[0].with_owner = False
         if rule is not None:
-            self._held.hold(self._dequeue(), rule)
+            self._held.hold(self._dequeue(self._open_first()), rule)
         self._screen_next()
 
     def _screen_next(self) -> None:
         while self._waiting:
-            first = self._waiting[0]
-            if rule := self._read(first.unread):
-                self._held.hold(self._dequeue(), rule)
-            elif first.unread:
-                return self._gates.pace.after_rest(self._scope.waking(self._screen_next))
-            elif first.unchecked and self._gates.screens("process"):
-                first.with_owner, then = True, self._scope.waking(self._screened)
-                return self._gates.screen("process", first.unchecked.popleft(), then)
+            first, pace = self._waiting[0], self._gates.pace
+            if pace.must_rest:
+                return pace.after_rest(first.sender, self._scope.waking(self._screen_next))
+            row = first.open()
+            unread = deque(row.subjects[first.read :])
+            rule = self._read(unread)
+            first.read = len(row.subjects) - len(unread)
+            unchecked = [subject for subject in row.subjects if subject.sender][first.checked :]
+            pace.count(len(first.row) * limits.STEPS_PER_DATA_BYTE // 4)
+            if rule:
+                self._held.hold(self._dequeue(row), rule)
+            elif unread:
+                continue
+            elif unchecked and self._gates.screens("process"):
+                first.with_owner, first.checked = True, first.checked + 1
+                return self._gates.screen("process", unchecked[0], self._scope.waking(self._screened))
             else:
-                self._inbox.add(self._dequeue())
+                self._inbox.add(self._dequeue(row))
 
-    def _enqueue(self, row: Unscreened, unread: deque[Subject]) -> None:
-        posts = deque(subject for subject in row.subjects if subject.sender)
-        self._waiting.append(_Waiting(row, len(encode(row)), unread, posts))
-        self._waiting_bytes += self._waiting[-1].size
+    def _open_first(self) -> Unscreened:
+        self._gates.pace.count(len(self._waiting[0].row) * limits.STEPS_PER_DATA_BYTE // 4)
+        return self._waiting[0].open()
 
-    def _dequeue(self) -> Fields:
-        done = self._waiting.popleft()
-        self._waiting_bytes -= done.size
-        self._scope.delete(t.UNSCREENED, done.row.id)
-        return done.row.fields
+    def _enqueue(self, row: bytes, sender: str | None, read: int) -> None:
+        self._waiting.append(_Waiting(row, sender, read))
+        self._gates.unscreened[sender] += len(row)
+
+    def _dequeue(self, row: Unscreened) -> Fields:
+        done, sizes = self._waiting.popleft(), self._gates.unscreened
+        sizes[done.sender] -= len(done.row)
+        if not sizes[done.sender]:
+            del sizes[done.sender]
+        self._scope.delete(t.UNSCREENED, row.id)
+        return row.fields
 
     def _runaway(self, fields: Fields) -> str | None:
         breaker, address = self._gates.policy.loop_breaker, fields["address"]
