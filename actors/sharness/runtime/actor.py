@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import trio
 
@@ -25,8 +25,8 @@ from .actor_links import Links
 from .mailbox import Mailbox
 from .ports import Disk, Network
 
-Screener = Callable[[Any], Awaitable[tuple[bool | None, str]]]
-"""Answers a Screen: allow, refuse or None for no answer, and why. It keeps its own deadline."""
+Screener = Callable[[Any], Awaitable[tuple[bool | Literal["ask"] | None, str]]]
+"""Answers a Screen: allow, refuse, ask the owner or None for no answer, and why. It keeps its own deadline."""
 
 
 class Actor:
@@ -49,8 +49,7 @@ class Actor:
         clock: Callable[[], float] = time.time,
         seed: bytes | None = None,
     ) -> None:
-        self.news = trio.Event()
-        """Set, and replaced, whenever the Node has something new for its agent. Take it before reading."""
+        self._topics: dict[str, trio.Event] = {}
         self._node, self._disk, self._network = node, disk, network
         self._listen, self._dial = listen, dial or {}
         self._screen, self._on_note, self._clock = screen, on_note, clock
@@ -81,9 +80,28 @@ class Actor:
                 await self._loop()
         finally:
             self._stopped = True
-            self.news.set()
+            for topic in list(self._topics):
+                self._announce(topic)
             for request in list(self._callers):
                 self._callers.pop(request)(_stopped())
+
+    def changed(self, topic: str) -> trio.Event:
+        """Is set at the next change under `topic`, or when the actor stops. Take it before reading.
+
+        An Endpoint's topics are `inbox`, `held`, `approvals`, `decisions`, `history` and `status`.
+        """
+        event = self._topics.get(topic) or self._topics.setdefault(topic, trio.Event())
+        if self._stopped:
+            event.set()
+        return event
+
+    @property
+    def news(self) -> trio.Event:
+        return self.changed("inbox")
+
+    def _announce(self, topic: str) -> None:
+        if event := self._topics.pop(topic, None):
+            event.set()
 
     def tell(self, event: n.Event) -> None:
         """Pass the Node an Event from its owner, such as PolicyChanged."""
@@ -171,8 +189,9 @@ class Actor:
                 case n.CancelTimer(timer):
                     self._deadlines.pop(timer, None)
                 case n.Deliver():
-                    self.news.set()
-                    self.news = trio.Event()
+                    self._announce("inbox")
+                case n.Changed(topic):
+                    self._announce(topic)
                 case n.Close(link):
                     self._links.close(link)
                 case n.Screen():
@@ -189,7 +208,11 @@ class Actor:
 
     async def _ask_owner(self, screen: n.Screen) -> None:
         allow, reason = await self._screen(screen.subject) if self._screen else (None, "no check is loaded")
-        self.tell(n.Verdict(screen.id, allow, reason))
+        self.tell(
+            n.Verdict(screen.id, False, reason, ask=True)
+            if allow == "ask"
+            else n.Verdict(screen.id, allow, reason)
+        )
 
 
 def _stopped() -> Failure:

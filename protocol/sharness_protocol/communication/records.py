@@ -93,6 +93,10 @@ def make_salt(sent_at: int, random: bytes) -> bytes:
     return sent_at.to_bytes(6) + random
 
 
+def post_id(salt: bytes, author: str) -> str:
+    return (salt[:6] + digest("post-id", salt + author.encode())[:14]).hex()
+
+
 class OpenPost(Struct, frozen=True):
     """A post beside its bytes and what is derived from them."""
 
@@ -104,8 +108,7 @@ class OpenPost(Struct, frozen=True):
     @classmethod
     def of(cls, post: Post, raw: bytes | None = None) -> "OpenPost":
         raw = raw or encode(post)
-        unique = post.salt[:6] + digest("post-id", post.salt + post.author.encode())[:14]
-        return cls(post, raw, unique.hex(), digest("post", raw))
+        return cls(post, raw, post_id(post.salt, post.author), digest("post", raw))
 
     @property
     def steps(self) -> int:

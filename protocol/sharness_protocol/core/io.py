@@ -16,6 +16,7 @@ from nacl.utils import randombytes_deterministic
 
 from .node import (
     CancelTimer,
+    Changed,
     Effect,
     Note,
     Read,
@@ -58,6 +59,7 @@ class Io:
         self._reads: list[Read | Scan] = []
         self._ungated: list[Effect] = []
         self._said: list[Effect] = []
+        self._changed: set[str] = set()
         self._gate: deque[tuple[int, list[Effect]]] = deque()  # unfinished writes, and what each holds back
         self._waiting: dict[int, WithRows] = {}
         self._timers: dict[str, Then] = {}
@@ -112,6 +114,12 @@ class Io:
         """Say something to the outside, once everything written so far is safe."""
         self._said.append(effect)
 
+    def changed(self, topic: str) -> None:
+        """Announce a change, once for each Event."""
+        if topic not in self._changed:
+            self._changed.add(topic)
+            self.emit(Changed(topic))
+
     def note(self, name: str, value: float = 1) -> None:
         self._ungated.append(Note(name, value))
 
@@ -161,4 +169,5 @@ class Io:
         if self._said:
             (self._gate[-1][1] if self._gate else effects).extend(self._said)
             self._said = []
+            self._changed.clear()
         return effects

@@ -71,6 +71,8 @@ class Verdict(Struct, frozen=True):
     screen: int
     allow: bool | None
     reason: str = ""
+    ask: bool = False
+    """With `allow` false: the owner is to decide."""
 
 
 class ClockJumped(Struct, frozen=True):
@@ -178,6 +180,12 @@ class Deliver(Struct, frozen=True):
     item: Any = None
 
 
+class Changed(Struct, frozen=True):
+    """Tell whoever watches this Node that there is something new under `topic`."""
+
+    topic: str
+
+
 class Note(Struct, frozen=True):
     """Something worth counting happened: a metric in production, a counter in simulation."""
 
@@ -185,7 +193,7 @@ class Note(Struct, frozen=True):
     value: float = 1
 
 
-Effect = Send | Close | SetTimer | CancelTimer | StorageRequest | Choose | Screen | Reply | Deliver | Note
+Effect = Send | Close | SetTimer | CancelTimer | StorageRequest | Choose | Screen | Reply | Deliver | Changed | Note  # fmt: skip # noqa: E501
 
 
 class Node(Protocol):

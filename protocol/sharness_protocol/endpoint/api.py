@@ -39,7 +39,7 @@ class Decision(Struct, frozen=True):
     at: str
     gate: str
     action: str
-    """`refused`, `held`, `blocked`, `released` or `dropped`."""
+    """`refused`, `held`, `blocked`, `released`, `dropped`, `asked`, `approved` or `rejected`."""
     rule: str
     sender: str | None
     address: str
@@ -60,6 +60,19 @@ class Unsent(Struct, frozen=True):
     expires_at: str | None
     waiting_for: list[str]
     can_cancel: bool
+
+
+class Approval(Struct, frozen=True):
+    """A send that waits for the owner. `id` is the id that its post will have."""
+
+    id: str
+    address: str
+    content: list[dict[str, Any]]
+    rule: str
+    asked_at: str
+    expires_at: str
+    params: dict[str, Any]
+    """The send's other params that mean something to its readers, such as `operation`."""
 
 
 class Status(Struct, frozen=True):
@@ -134,6 +147,15 @@ class ReadInbox(Call[InboxPage], frozen=True):
 
     after: str | None = None
     limit: int = 512
+    in_turn: bool = False
+    """Take the oldest of each conversation in turn, and not the oldest of all. It takes no `after`."""
+
+
+class SetAside(Call[None], frozen=True):
+    """Moves a pending delivery that the agent cannot handle to the owner's held list."""
+
+    delivery_id: str
+    reason: str
 
 
 class Acknowledge(Call[None], frozen=True, forbid_unknown_fields=True):
@@ -185,6 +207,19 @@ class CancelPost(Call[None], frozen=True):
     """Takes back a post that cannot have been certified. Its send fails as `cancelled`."""
 
     post_id: str
+
+
+class ReadApprovals(Call[list[Approval]], frozen=True):
+    """One page of the sends that wait for the owner, oldest first, from after the id `after`."""
+
+    after: str = ""
+
+
+class DecideApproval(Call[None], frozen=True):
+    """For the owner only. Answered once the post is in the outbox, or is rejected."""
+
+    id: str
+    approve: bool
 
 
 class ReadDecisions(Call[list[Decision]], frozen=True):

@@ -24,6 +24,8 @@ from .store import tables as t
 
 Screened = Callable[[str | None], object]
 """Is given the rule that stops a post, or None if the owner's check allows it."""
+ASKS = "check asks"
+"""How that rule starts when the check leaves the decision to the owner."""
 
 
 class Screening(Struct, frozen=True):
@@ -58,6 +60,7 @@ class Gatekeeper:
 
     def change(self, event: PolicyChanged) -> None:
         self.error = event.error
+        self._io.changed("status")
         if event.policy is not None:
             self._load_credentials(event.policy)
             self._io.after_reads(partial(self._enforce, event.policy))  # once the credentials are here
@@ -105,7 +108,12 @@ class Gatekeeper:
             source, allow = (
                 ("check.default", by_default) if verdict.allow is None else ("check", verdict.allow)
             )
-            then(None if allow else f"{source}: {verdict.reason[:200] or 'denied'}")
+            source = ASKS if verdict.ask else source
+            then(
+                None
+                if allow
+                else f"{source}: {verdict.reason[:200] or ('no reason given' if verdict.ask else 'denied')}"
+            )
 
     def learn(self, post: Post) -> None:
         """Keep what a certified post says about credentials, whether or not anything relies on it yet."""
@@ -129,6 +137,7 @@ class Gatekeeper:
         if self._last_decision > limits.DECISIONS:
             self._io.delete(t.DECISIONS.key(ordinal(self._last_decision - limits.DECISIONS)))
         self._io.note(f"firewall_{action}")
+        self._io.changed("decisions")
 
     def read_log(self, caller: Caller[list[Decision]], limit: int) -> None:
         def found(rows: Rows) -> None:

@@ -29,6 +29,7 @@ from .links.hub_clock import HubClock
 from .links.registry_link import RegistryLink
 from .links.router_link import RouterLink
 from .loader import Loaded, Loader
+from .sending.approvals import Approvals
 from .sending.gathers import Gathers
 from .sending.intake import Intake
 from .sending.receipts import Receipts
@@ -67,8 +68,8 @@ class Endpoint:
 
     def _advance(self) -> None:
         """Work flows one way, from sends through conversations to the inbox, and never back."""
-        self._intake.advance()
         while True:
+            self._intake.advance()
             for loaded, output in self._loader.advance():
                 self._route(loaded, output)
             if not self._gates.pace.give_turn():
@@ -111,19 +112,35 @@ class Endpoint:
         self._loader = Loader(io, settings, self._router, self._gates, self._make_pipeline)
         self._receipts = Receipts(io, self._router, self._tell)
         self._gathers = Gathers(io, settings.name, self._receipts, self._tell)
+        self._approvals = Approvals(io, settings.name, self._gates, self._receipts)
         self._intake = Intake(
-            io, settings, self._loader, self._registry, self._gates, self._receipts, self._gathers
+            io,
+            settings,
+            self._loader,
+            self._registry,
+            self._gates,
+            self._receipts,
+            self._gathers,
+            self._approvals,
         )
         self._unsent = UnsentPosts(io, settings.name, self._loader, self._gathers)
         found: n.Rows = {}
-        for table in (t.TRIPPED, t.GATHERS, t.UNFINISHED, t.BUSY):
+        for table in (t.TRIPPED, t.GATHERS, t.UNAPPROVED, t.UNFINISHED, t.BUSY):
             io.scan(table.prefix, found.update)
         io.scan(t.LIVE + t.NO_CONVERSATION, found.update)
         singles = [table.key() for table in (t.SELF, t.LAST_DELIVERY, t.LAST_DECISION)]
         io.read(singles, lambda rows: self._restore(found | rows))
 
     def _restore(self, rows: n.Rows) -> None:
-        for part in (self._inbox, self._gates, self._held, self._registry, self._gathers, self._loader):
+        for part in (
+            self._inbox,
+            self._gates,
+            self._held,
+            self._registry,
+            self._gathers,
+            self._approvals,
+            self._loader,
+        ):
             part.boot(rows)
         self._own_pipeline = self._make_pipeline(Scope(self._io, t.NO_CONVERSATION, lambda id: None), rows)
         self._io.after_reads(self._start)
@@ -151,6 +168,7 @@ class Endpoint:
                     self._io.emit(n.Reply(id, failure))
             case n.LinkDown(link, reason):
                 (self._router if link == ROUTER else self._registry).down(reason)
+                self._io.changed("status")
             case n.ClockJumped():
                 self._io.reset_alarms()
                 self._router.reconnect()  # the link has probably died, and a new one brings the Router's time
@@ -172,6 +190,21 @@ class Endpoint:
         match body:
             case api.SendPost() | api.ProposeContract() | api.DecideContract():
                 self._intake.submit(caller(body), body)
+            case api.ReadInbox(after, limit, True):
+                if after:
+                    raise Failure(
+                        "invalid_request", "reading in turn takes no cursor: acknowledge, and read again"
+                    )
+                self._inbox.read_in_turn(caller(body), limit)
+            case api.SetAside():
+                self._held.set_aside(caller(body), body)
+            case api.ReadApprovals(after):
+                caller(body).reply(self._approvals.page(after))
+            case api.DecideApproval(id, True):
+                self._intake.approve(caller(body), id)
+            case api.DecideApproval(id):
+                self._approvals.reject(id)
+                caller(body).reply(None)
             case api.ReadInbox(after, limit):
                 self._inbox.read(caller(body), after, limit)
             case api.Acknowledge(ids):
@@ -194,8 +227,8 @@ class Endpoint:
                 self._gates.read_log(caller(body), limit)
             case api.ReadContracts(address):
                 names = parse_address(address, self._settings.name)
-                id = conversation_id(self._settings.registry_key, names)
-                self._loader.open(id, partial(self._describe_contracts, caller(body), id))
+                which = conversation_id(self._settings.registry_key, names)
+                self._loader.open(which, partial(self._describe_contracts, caller(body), which))
             case _:
                 raise Failure("invalid_request", f"an Endpoint takes no {type(body).__name__}")
 

@@ -105,9 +105,14 @@ class Process(_Inbound, frozen=True):
 class RecipientRule(Struct, frozen=True):
     """Text that must not reach anyone in `to` (without it, anyone at all) but those in `except_to`."""
 
-    deny_text: Patterns
+    deny_text: Patterns = _NO_PATTERNS
     to: frozenset[str] | None = None
     except_to: frozenset[str] = frozenset()
+    ask_text: Patterns = _NO_PATTERNS
+
+    def __post_init__(self) -> None:
+        if self.deny_text is _NO_PATTERNS and self.ask_text is _NO_PATTERNS:
+            raise ValueError("a rule needs `deny_text` or `ask_text`")
 
     def covers(self, recipient: str | None) -> bool:
         if recipient is None:
@@ -123,6 +128,26 @@ class Disclose(Struct, frozen=True):
     rules: Annotated[tuple[RecipientRule, ...], Meta(max_length=limits.POLICY_PATTERNS)] = ()
     own_secrets: Patterns = _NO_PATTERNS
     """The endpoint's key and tokens, for `deny_secrets`. Its host fills this in, and no file can."""
+    ask_text: Patterns = _NO_PATTERNS
+
+    def question(self, subject: Subject) -> str | None:
+        """The rule, if any, by which a post that may leave must first be approved."""
+        recipients = [name for name in subject.members if name != subject.sender]
+        asking = [
+            (f"disclose.rules[{number}]", rule.ask_text)
+            for number, rule in enumerate(self.rules, 1)
+            if rule.ask_text and any(map(rule.covers, recipients))
+        ] + ([("disclose", self.ask_text)] if self.ask_text else [])
+        if not asking:
+            return None
+        try:
+            texts = Texts(subject.said, Work())
+            for rule, patterns in asking:
+                if (index := next(patterns.matching(texts), None)) is not None:
+                    return f"{rule}.ask_text: pattern {index + 1}"
+        except TooCostly:
+            return "disclose.ask_text: the post is too costly to check"
+        return None
 
     def refusal(self, subject: Subject) -> str | None:
         if not (self.deny_text or self.deny_secrets or self.rules):
@@ -147,7 +172,7 @@ class Disclose(Struct, frozen=True):
         if self.deny_secrets and (kind := find_secret(texts)):
             return f"disclose.deny_secrets: {kind}"
         for number, rule in enumerate(self.rules, 1):
-            covered = any(map(rule.covers, recipients))
+            covered = rule.deny_text and any(map(rule.covers, recipients))
             if covered and (refusal := _matched(f"disclose.rules[{number}]", rule.deny_text, texts)):
                 return refusal
         return _matched("disclose", self.deny_text, texts)

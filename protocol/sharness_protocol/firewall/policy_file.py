@@ -52,7 +52,7 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
     **dict.fromkeys(("gates", "default"), fold),
     "file": str.strip,
     "function": _function,
-    "deny_text": check_pattern,
+    **dict.fromkeys(("deny_text", "ask_text"), check_pattern),
     "claim": parse_claim,
     "accept": _contract_hash,
 }
@@ -74,7 +74,7 @@ def _tidy(value: Any, kind: Any, path: Place, key: str) -> Any:
         return _tidy_table(value, kind, path)
     if isinstance(kind, inspect.CollectionType | inspect.CustomType):
         items = value if isinstance(value, list) else [value]
-        if key == "deny_text" and len(items) > limits.POLICY_PATTERNS:
+        if key in ("deny_text", "ask_text") and len(items) > limits.POLICY_PATTERNS:
             raise Fault(path, f"there are more than {limits.POLICY_PATTERNS} patterns")
         item_kind = getattr(kind, "item_type", None)
         return [_tidy(item, item_kind, (*path, index), key) for index, item in enumerate(items)]

@@ -9,6 +9,7 @@ from ...communication.records import OpenPost, Post
 from ...core import limits
 from ...core.node import Rows
 from ...firewall.gates import Contracts
+from ...firewall.pace import Pace
 from ...norms import controls as c
 from ...norms.collectives import Outcome
 from ...norms.contracts import to_json
@@ -27,7 +28,8 @@ def _cuts_short(control: Mapping[str, object] | None) -> bool:
 
 
 class Duties:
-    def __init__(self, scope: Scope, seat: Seat, outbox: Outbox, rows: Rows) -> None:
+    def __init__(self, scope: Scope, seat: Seat, outbox: Outbox, pace: Pace, rows: Rows) -> None:
+        self._pace = pace
         self._scope, self._io, self._me, self._outbox = scope, scope.io, seat.me, outbox
         self.ledger = Ledger(seat.members.names)
         self.ledger.restore(t.OPERATIONS.all(rows, scope.id).values(), scope.get(t.CONTRACTS, rows))
@@ -47,6 +49,10 @@ class Duties:
         return self.ledger.contracts.run is not None
 
     @property
+    def must_rest(self) -> bool:
+        return self._pace.must_rest
+
+    @property
     def wakes_at(self) -> float | None:
         return self._wake_at
 
@@ -58,8 +64,10 @@ class Duties:
     def unfit(self, post: OpenPost, *, timeless: bool = False, ledger: Ledger | None = None) -> str:
         """The reason why `post` may not come next, if there is one. `ledger` is a forecast to judge it by."""
         said, ledger, now = post.post, ledger or self.ledger, None if timeless else self.now
-        if (said.control is not None or ledger.contracts.run) and (objection := ledger.objection(post, now)):
-            return objection.reason
+        if said.has_control or ledger.contracts.run:
+            self._pace.count(limits.STEPS_PER_GOVERNED_POST)
+            if objection := ledger.objection(post, now):
+                return objection.reason
         if now is None:
             return ""
         if _cuts_short(said.control) and (now < self._patient_until or self._own_post_is_on_its_way(said)):
@@ -101,6 +109,7 @@ class Duties:
         """Take in a certified post."""
         ledger, kind = self.ledger, (post.post.control or {}).get("kind")
         governed = ledger.contracts.run is not None or kind in ("propose", "decide")
+        self._pace.count(limits.STEPS_PER_GOVERNED_POST if governed or kind else 0)
         happenings = ledger.apply(post, self._io.now)
         if kind and happenings:
             self._retry_delay = limits.DUTY_STAGGER

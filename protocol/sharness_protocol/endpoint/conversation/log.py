@@ -22,7 +22,7 @@ from .outbox import Outbox, Room
 from .outputs import AnswerStaged, Output, PostFailed
 from .patience import Patience
 from .seat import Seat
-from .validation import Validator, steps_for_norms
+from .validation import Validator
 from .voting import Voting
 
 _Opened = dict[bytes, OpenPost]
@@ -40,7 +40,7 @@ class Conversation:
         self._outputs: list[Output] = []
         self.head = head = scope.get(t.HEAD, rows) or Summary(scope.id, seat.members.names, 0, NO_HASH, 0, 0)
         self.outbox = Outbox(scope, seat, room, self._report, head.records, rows)
-        self.duties = Duties(scope, seat, self.outbox, rows)
+        self.duties = Duties(scope, seat, self.outbox, gates.pace, rows)
         self.patience, self._validator = patience, Validator(scope, seat, self.duties, gates)
         self._voting = Voting(scope, seat, self.outbox, self.duties, self._validator, patience, head, rows)
         self._catch_up = CatchUp(scope, seat, patience, head.records)
@@ -294,10 +294,11 @@ class Conversation:
             for card in members.cards.values():
                 t.CARDS.put(io, card, card.name)
         self.outbox.committed(opened)
-        self._gates.pace.count(sum(post.steps + steps_for_norms(self.duties, post) for post in opened.posts))
+        self._gates.pace.count(sum(post.steps for post in opened.posts))
         self._outputs += map(self.duties.apply, opened.posts)
         self._voting.committed(certified, opened)
         self._catch_up.advanced(height + 1)
+        io.changed("history")
         io.note("posts_committed", len(opened.posts))
 
     def _store_charter(self) -> None:

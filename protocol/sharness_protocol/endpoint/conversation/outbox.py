@@ -86,16 +86,12 @@ class Outbox:
     def has_control(self, control: dict[str, object]) -> bool:
         return any(post.post.control == control for post in self)
 
-    def compose(
-        self,
-        content: list[Part],
-        expires_at: int | None = None,
-        control: dict[str, object] | None = None,
-        at: int | None = None,
-    ) -> OpenPost:
-        at = self._io.now_ms if at is None else at
-        salt = make_salt(at, self._io.random(16))
-        return OpenPost.of(Post(self._seat.me, salt, content, at, expires_at, control))
+    def compose(self, content: list[Part], control: dict[str, object]) -> OpenPost:
+        """A post that the endpoint makes by itself."""
+        at = self._io.now_ms
+        return OpenPost.of(
+            Post(self._seat.me, make_salt(at, self._io.random(16)), content, at, None, control)
+        )
 
     def check_room(self, post: OpenPost) -> None:
         room, size = self._room, len(post.raw)

@@ -215,6 +215,9 @@ class Proposer:
         self._scope.cancel_timer("chain")
         ledger = self._forecast or self._foresee(base)
         while not chain.full:
+            if self._duties.must_rest:
+                self._scope.set_timer("chain", 0, self._allow_extending)
+                break
             tip = chain.tip if chain else base
             posts = self._outbox.batch_after(tip, self._most_posts(ledger))
             if (

@@ -36,10 +36,6 @@ class _Case(Struct):
     loaded: bool = False
 
 
-def steps_for_norms(duties: Duties, post: OpenPost) -> int:
-    return limits.STEPS_PER_GOVERNED_POST if post.post.has_control or duties.one_at_a_time else 0
-
-
 class Validator:
     def __init__(self, scope: Scope, seat: Seat, duties: Duties, gates: Gatekeeper) -> None:
         self._scope, self._io, self._seat, self._duties, self._gates = scope, scope.io, seat, duties, gates
@@ -128,7 +124,6 @@ class Validator:
                 return None
             if self._gated[post.hash]:
                 return "policy"
-        self._gates.pace.count(steps_for_norms(self._duties, post))
         return self._duties.unfit(post)
 
     def _gate_has_spoken(self, post: OpenPost) -> bool:

@@ -8,7 +8,7 @@ from ...core import limits
 from ...core.io import Io
 from ...core.node import Rows
 from ...identity.addresses import format_address, parse_address
-from ..api import Caller, Held, ReadHeld, ReleaseOrDrop
+from ..api import Caller, Held, ReadHeld, ReleaseOrDrop, SetAside
 from ..gatekeeper import Gatekeeper
 from ..store import tables as t
 from ..store.rows import Fields
@@ -38,11 +38,25 @@ class HeldDeliveries:
         self.tripped[address] = rule
         t.TRIPPED.put(self._io, rule, address)
         self._io.note("loop_broken")
+        self._io.changed("status")
 
     def hold(self, fields: Fields, rule: str) -> None:
         id = self._inbox.new_id()
         t.HELD.put(self._io, Held(id, rule, fields), id)
-        self._log("rely" if rule.startswith("rely") else "process", "held", rule, fields)
+        self._log(
+            next((gate for gate in ("rely", "runtime") if rule.startswith(gate)), "process"),
+            "held",
+            rule,
+            fields,
+        )
+
+    def set_aside(self, caller: Caller[None], order: SetAside) -> None:
+        def taken(fields: Fields | None) -> None:
+            if fields is not None:
+                self.hold(fields, "runtime: " + "".join(filter(str.isprintable, order.reason[:200])))
+            caller.reply(None)
+
+        self._inbox.take(parse_id(order.delivery_id), taken)
 
     def read(self, caller: Caller[list[Held]], query: ReadHeld) -> None:
         def found(rows: Rows) -> None:
@@ -88,3 +102,4 @@ class HeldDeliveries:
 
     def _log(self, gate: str, action: str, rule: str, fields: Fields) -> None:
         self._gates.log(gate, action, rule, fields["sender"], fields["address"], fields["post_id"])
+        self._io.changed("held")

@@ -1,6 +1,8 @@
 """Pending deliveries: stored as the very JSON that the agent gets, until it acknowledges them."""
 
 import re
+from collections.abc import Callable
+from itertools import chain, islice, zip_longest
 
 import msgspec
 
@@ -16,13 +18,24 @@ _DELIVERY_ID = re.compile("[0-9a-f]{20}")
 _to_json = msgspec.json.Encoder().encode
 
 
+class _Addressed(msgspec.Struct):
+    address: str
+
+
+_ADDRESSED = msgspec.json.Decoder(_Addressed)
+
+
 class Inbox:
     def __init__(self, io: Io) -> None:
         self._io = io
         self._last = self._announced = 0
+        self._leaving: set[str] = set()
+        self._lines: dict[str, dict[str, None]] = {}  # ids by address, once somebody reads in turn
+        self._lined_up = ""
 
     def boot(self, rows: Rows) -> None:
-        self._last = self._announced = t.LAST_DELIVERY.get(rows) or 0
+        # The clock leads, so that ids still rise after a restore, and no running reader's cursor is ahead.
+        self._last = self._announced = max(t.LAST_DELIVERY.get(rows) or 0, 64 * self._io.now_ms % 16**12)
 
     def new_id(self) -> str:
         # Ids sort in order of delivery. The random tail keeps a mistyped one from naming its neighbour.
@@ -47,11 +60,55 @@ class Inbox:
         after = parse_id(after) if after else None
         scan_page(self._io, t.INBOX.prefix, after or "", limit, found)
 
+    def read_in_turn(self, caller: Caller[InboxPage], limit: int) -> None:
+        """The first of each conversation, then the second of each, and so on."""
+
+        def line_up(rows: Rows) -> None:
+            for key, row in t.INBOX.all(rows).items():
+                if (id := key.decode()) > self._lined_up:
+                    self._lined_up = id
+                    self._lines.setdefault(_ADDRESSED.decode(row).address, {})[id] = None
+            if rows:
+                return self.read_in_turn(caller, limit)
+            turns = filter(None, chain.from_iterable(zip_longest(*self._lines.values())))
+            fetch(list(islice(turns, max(1, min(limit, limits.INBOX_PAGE)))), [])
+
+        def fetch(ids: list[str], page: list[bytes]) -> None:
+            if not ids or sum(map(len, page)) > limits.INBOX_PAGE_BYTES:
+                return caller.reply(InboxPage(page, None))
+            self._io.read([t.INBOX.key(ids[0])], lambda rows: fetch(ids[1:], [*page, *rows.values()]))
+
+        scan_page(self._io, t.INBOX.prefix, self._lined_up, limits.INBOX_PAGE, line_up)
+
+    def take(self, id: str, then: Callable[[Fields | None], object]) -> None:
+        """Remove a delivery, and pass it on if it was there."""
+
+        def found(rows: Rows) -> None:
+            fields = None
+            if (row := t.INBOX.get(rows, id)) and id in self._leaving:
+                fields = msgspec.json.decode(row)
+                del fields["delivery_id"]
+                self._remove(id)
+            self._leaving.discard(id)
+            then(fields)
+
+        self._leaving.add(id)
+        self._io.read([t.INBOX.key(id)], found)
+
+    def _remove(self, id: str) -> None:
+        self._io.delete(t.INBOX.key(id))
+        if id <= self._lined_up:
+            for address in [address for address, line in self._lines.items() if id in line]:
+                line = self._lines.pop(address)
+                del line[id]
+                if line:  # it goes to the back, so that a reader of one at a time gets turns too
+                    self._lines[address] = line
+
     def acknowledge(self, caller: Caller[None], ids: list[str]) -> None:
         if len(ids) > limits.ACK_IDS:
             raise Failure("too_large", f"acknowledge at most {limits.ACK_IDS} deliveries at a time")
         for id in [parse_id(id) for id in ids]:
-            self._io.delete(t.INBOX.key(id))
+            self._remove(id)
         caller.reply(None)
 
 

@@ -165,6 +165,7 @@ class RouterLink:
         self._io.cancel_timer("marker")
         if not self.caught_up:
             self.caught_up = True
+            self._io.changed("status")
             self._on_caught_up()
 
     @property

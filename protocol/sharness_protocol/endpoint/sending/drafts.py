@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ...communication.content import Part, data_part, parse_content
-from ...communication.records import OpenPost, open_post
+from ...communication.records import OpenPost, Post, open_post
 from ...core import limits
 from ...core.encoding import Malformed, digest, encode
 from ...core.failures import Failure
@@ -102,7 +102,7 @@ def _settled(question: Question, conversation: Conversation) -> Question:
     return question.settled(at_least=rules)
 
 
-def compose(io: Io, draft: Draft, conversation: Conversation) -> tuple[OpenPost, Secret | None]:
+def compose(io: Io, draft: Draft, salt: bytes, conversation: Conversation) -> tuple[OpenPost, Secret | None]:
     """The post for `draft`, and what must be kept to reveal it if it is a sealed answer."""
     asked, now = draft.asked, int(1000 * (draft.at + (io.now - io.local_now)))
     content, secret = draft.content, None
@@ -127,7 +127,9 @@ def compose(io: Io, draft: Draft, conversation: Conversation) -> tuple[OpenPost,
             content = [] if secret else content
             limit.append(deadline_at)
     encoded = None if control is None else to_json(control)
-    return conversation.outbox.compose(content, min(limit, default=None), encoded, now), secret
+    return OpenPost.of(
+        Post(conversation.seat.me, salt, content, now, min(limit, default=None), encoded)
+    ), secret
 
 
 def admit(post: OpenPost, conversation: Conversation, gates: Gatekeeper) -> None:
@@ -140,7 +142,10 @@ def admit(post: OpenPost, conversation: Conversation, gates: Gatekeeper) -> None
             raise _invalid(f"the operation or contract cannot be posted: {error}") from None
     ledger = conversation.duties.ledger
     run = ledger.contracts.run
-    if (post.post.control is None and run is None) or not (objection := ledger.objection(post, None)):
+    if post.post.control is None and run is None:
+        return
+    gates.pace.count(limits.STEPS_PER_GOVERNED_POST)
+    if not (objection := ledger.objection(post, None)):
         return
     if objection.reason == "contract" and run:
         rule = f"contract: {run.contract.name}"

@@ -6,23 +6,25 @@ stood for, the conversation, the members' cards, the verdict of the owner's chec
 
 from collections import deque
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from ...communication.members import Members, conversation_id
+from ...communication.records import make_salt
 from ...core import limits
 from ...core.failures import Failure
 from ...core.io import Io
 from ...firewall.policy import Subject
 from ...identity.cards import Card
-from ..api import Caller, Sent
+from ..api import Caller, SendPost, Sent
 from ..conversation.log import Conversation
-from ..gatekeeper import Gatekeeper
+from ..gatekeeper import ASKS, Gatekeeper
 from ..links.registry_link import RegistryLink
 from ..loader import Loader
 from ..settings import Settings
-from ..store.rows import Receipt
+from ..store.rows import Receipt, Unapproved
+from .approvals import Approvals, pending
 from .drafts import Asked, Draft, admit, compose, make_draft
 from .gathers import Gathers
 from .receipts import Receipts, Reservation
@@ -31,7 +33,7 @@ Names = tuple[str, ...]
 
 
 class _Submission(Struct):
-    caller: Caller[Sent]
+    caller: Caller[Any]
     draft: Draft
     deadline: float
     reservation: Reservation | None
@@ -39,6 +41,9 @@ class _Submission(Struct):
     """The conversations that get the post: one, except for a gather."""
     check: Literal["due", "running", "passed"] = "due"
     failure: Failure | None = None
+    asks: str | None = None
+    """The rule by which the owner must approve it."""
+    approved: Unapproved | None = None
 
 
 class _Pin(Struct):
@@ -61,9 +66,10 @@ class Intake:
         gates: Gatekeeper,
         receipts: Receipts,
         gathers: Gathers,
+        approvals: Approvals,
     ) -> None:
         self._io, self._settings, self._loader, self._registry = io, settings, loader, registry
-        self._gates, self._receipts, self._gathers = gates, receipts, gathers
+        self._gates, self._receipts, self._gathers, self._approvals = gates, receipts, gathers, approvals
         self._queues: dict[Names, deque[_Submission]] = {}
         self._pins: dict[Names, _Pin] = {}
         self._queued = 0
@@ -72,15 +78,23 @@ class Intake:
 
     def submit(self, caller: Caller[Sent], asked: Asked) -> None:
         """Raises `Failure`."""
-        me = self._settings.name
-        draft = make_draft(asked, me, self._io.local_now)
+        draft = make_draft(asked, self._settings.name, self._io.local_now)
         if self._queued >= limits.WAITING_SENDS:
             raise Failure("overloaded", f"{limits.WAITING_SENDS} sends are waiting: try again shortly")
+        self._enqueue(caller, draft)
+
+    def approve(self, caller: Caller[None], id: str) -> None:
+        """Raises `Failure`."""
+        row = self._approvals.approve(id)
+        self._enqueue(caller, make_draft(row.asked, self._settings.name, self._io.local_now), row)
+
+    def _enqueue(self, caller: Caller[Any], draft: Draft, approved: Unapproved | None = None) -> None:
+        me, deadline = self._settings.name, self._io.local_now + draft.asked.timeout
         targets = [draft.names]
         if draft.question and draft.question.kind == "gather":
             targets = [tuple(sorted((name, me))) for name in draft.names if name != me]
         reservation = None if draft.key is None else self._receipts.reserve(draft.key)
-        submission = _Submission(caller, draft, self._io.local_now + asked.timeout, reservation, targets)
+        submission = _Submission(caller, draft, deadline, reservation, targets, approved=approved)
         self._queues.setdefault(draft.names, deque()).append(submission)
         self._queued += 1
         for names in targets:
@@ -116,7 +130,9 @@ class Intake:
 
     def _screened(self, submission: _Submission, rule: str | None) -> None:
         submission.check = "passed"
-        if rule is not None:
+        if rule is not None and rule.startswith(ASKS):
+            submission.asks = submission.asks or rule
+        elif rule is not None:
             submission.failure = self._blocked(submission.draft, rule)
         self._ready[submission.draft.names] = None
 
@@ -126,11 +142,16 @@ class Intake:
             del self._ready[names]
             queue = self._queues.get(names)
             while queue:
+                if self._gates.pace.must_rest:
+                    self._gates.pace.after_rest(None, partial(self._ready.setdefault, names))
+                    break
                 try:
                     if not self._decide(queue[0]):
                         break
                 except Failure as failure:
                     queue[0].caller.reply(failure)
+                    if queue[0].approved:
+                        self._approvals.failed(queue[0].approved, failure)
                 self._release(queue.popleft())
             if not queue:
                 self._queues.pop(names, None)
@@ -140,11 +161,13 @@ class Intake:
         draft, reservation = submission.draft, submission.reservation
         if reservation and not reservation.known:
             return False
-        earlier = reservation.receipt if reservation else None
+        earlier = reservation.receipt if reservation and not submission.approved else None
         if earlier and earlier.fingerprint != draft.fingerprint():
             raise earlier.error("key_conflict", "this key was already used, for another address or content")
         if earlier and earlier.failure:
             raise earlier.error(*earlier.failure)
+        if earlier and earlier.post_id in self._approvals:
+            raise pending(earlier)
         if submission.failure and not earlier:
             raise submission.failure
         found = [self._conversation(self._pins[names]) for names in submission.targets]
@@ -171,6 +194,9 @@ class Intake:
         subject = Subject(settings.name, settings.principal, draft.names, draft.disclosed())
         if rule := self._gates.refusal("disclose", subject):
             raise self._blocked(draft, rule)
+        if submission.approved:
+            return True
+        submission.asks = self._gates.policy.disclose.question(subject)
         if not subject.content or not self._gates.screens("disclose"):
             return True
         if self._io.local_now > submission.deadline + 1:
@@ -198,11 +224,15 @@ class Intake:
 
     def _accept(self, submission: _Submission, conversations: list[Conversation]) -> None:
         draft, receipts, first = submission.draft, self._receipts, conversations[0]
-        post, secret = compose(self._io, draft, first)
+        salt = submission.approved.salt if submission.approved else self._salt(draft)
+        post, secret = compose(self._io, draft, salt, first)
         for conversation in conversations:
             admit(post, conversation, self._gates)
         fingerprint = draft.fingerprint() if draft.key else b""
         receipt = Receipt(post.id, draft.address, draft.key, fingerprint, post.id if draft.question else None)
+        if submission.asks and isinstance(draft.asked, SendPost):  # the owner makes the others itself
+            self._approvals.add(draft.asked, salt, receipt, submission.asks)
+            raise pending(receipt)
         gather, hurry = None, draft.asked.timeout < limits.DIRECT_DELAY
         if draft.question and draft.question.kind == "gather":
             self._gathers.check_room()
@@ -210,7 +240,15 @@ class Intake:
         for conversation in conversations:
             conversation.post(post, None if gather else receipt, secret, hurry=hurry)
         receipts.store(receipt)
-        receipts.wait(submission.caller, submission.deadline, receipt, gather or first, first=True)
+        if submission.approved:
+            self._approvals.sent(submission.approved)
+            submission.caller.reply(None)
+        else:
+            receipts.wait(submission.caller, submission.deadline, receipt, gather or first, first=True)
+
+    def _salt(self, draft: Draft) -> bytes:
+        at = int(1000 * (draft.at + (self._io.now - self._io.local_now)))
+        return make_salt(at, self._io.random(16))
 
     def _pin(self, names: Names, queue: Names) -> None:
         if (pin := self._pins.get(names)) is None:

@@ -11,7 +11,7 @@ from ...core.failures import Failure
 from ...firewall.policy import Subject
 from ...identity.cards import Card
 from ...norms.collectives import Outcome, Question
-from ..api import Sent
+from ..api import SendPost, Sent
 
 Fields = dict[str, Any]
 """A delivery without its id."""
@@ -68,6 +68,17 @@ class StoredPost(Value, frozen=True):
     raw: bytes
     receipt: Receipt | None
     """None for a gather's request, and for a post that the endpoint makes by itself."""
+
+
+class Unapproved(Value, frozen=True):
+    """A send that the disclose gate has put to the owner. `salt` fixes the id of its post."""
+
+    asked: SendPost
+    salt: bytes
+    receipt: Receipt
+    rule: str
+    asked_at: float
+    expires_at: float
 
 
 class Offered(Value, frozen=True):

@@ -55,6 +55,7 @@ LOST: Table[str] = Table(b"lost", bytes.decode, str.encode)  # "restored" or "re
 # Each is followed by what names its rows
 CARDS = _table(b"card/", Card)  # agent
 RECEIPTS = _table(b"key/", r.Receipt)  # the key that the agent gave its send
+UNAPPROVED = _table(b"unapproved/", r.Unapproved)  # post id
 GATHERS = _table(b"gather/", r.Gather)  # operation id
 INBOX: Table[bytes] = Table(b"inbox/", bytes, bytes)  # delivery id; the very JSON that the agent gets
 HELD = _table(b"held/", Held)  # held id

@@ -1,0 +1,103 @@
+"""Sends that wait for the owner, deliveries that the agent sets aside, and reading in turn."""
+
+import msgspec
+import pytest
+
+from sharness_protocol.core import limits
+from sharness_protocol.core import node as n
+from sharness_protocol.endpoint import api
+from watched import Watched, reason
+
+ORDER = "Purchase order 17"
+
+
+@pytest.fixture
+def script():
+    script = Watched("alice", "bob", "carol")
+    script.set_policy("alice", "[disclose]\nask_text = ['(?i)purchase order']")
+    return script
+
+
+def waiting(script):
+    return script.one("alice", api.ReadApprovals())
+
+
+def test_a_post_waits_across_a_restart_and_is_then_sent_once(script):
+    [first] = script.send("alice", "agent:bob", ORDER, key="k")
+    assert (first.reason, first.details["waiting_for"]) == ("pending", ["owner"])
+    script.send("alice", "agent:bob", "a later one")
+    script.restart("alice")
+    assert reason(script.send("alice", "agent:bob", ORDER, key="k")[0]) == "pending"
+    [one] = waiting(script)
+    assert (one.address, one.content[0]["text"], one.rule) == (
+        "agent:bob",
+        ORDER,
+        "disclose.ask_text: pattern 1",
+    )
+    answers = script.ask("alice", api.DecideApproval(one.id, True), api.DecideApproval(one.id, True))
+    assert [reason(each) for each in answers] == [None, "unknown_post"]
+    assert script.send("alice", "agent:bob", ORDER, key="k")[0].post_id == one.id == first.details["post_id"]
+    assert script.texts("bob") == ["a later one", ORDER] and script.inbox("bob")[1]["post_id"] == one.id
+    assert not waiting(script) and script.settles()
+
+
+@pytest.mark.parametrize(("end", "why"), [("reject", "blocked"), ("wait", "expired"), ("deny", "blocked")])
+def test_the_agent_is_told_when_it_is_never_sent(script, end, why):
+    script.send("alice", "agent:bob", ORDER, key="k")
+    [one] = waiting(script)
+    if end == "wait":
+        script.wait(limits.APPROVAL_SECONDS + 1)
+    else:
+        script.set_policy("alice", "[disclose]\ndeny_text = ['17']")
+        script.ask("alice", api.DecideApproval(one.id, end == "deny"))
+    assert [(each["kind"], each["reason"]) for each in script.inbox("alice")] == [("failure", why)]
+    assert reason(script.send("alice", "agent:bob", ORDER, key="k")[0]) == why
+    assert not script.inbox("bob") and not waiting(script)
+
+
+def test_a_rule_asks_only_for_its_recipients(script):
+    script.set_policy("alice", "[[disclose.rules]]\nto = 'bob'\nask_text = 'order'")
+    sends = [script.send("alice", to, ORDER)[0] for to in ("agent:bob", "agent:carol", "group:bob,carol")]
+    assert list(map(reason, sends)) == ["pending", "sent", "pending"]
+
+
+def test_the_owners_check_can_ask(script):
+    script.set_policy("alice", "[check]\nfile = 'x.py'\ngates = ['disclose']\ndefault = 'deny'")
+    script.send("alice", "agent:bob", "500 euros")
+    script.tell("alice", n.Verdict(script.screens.pop("alice")[0].id, False, "too dear", ask=True))
+    [one] = waiting(script)
+    script.ask("alice", api.DecideApproval(one.id, True))
+    assert (one.rule, script.texts("bob")) == ("check asks: too dear", ["500 euros"])
+
+
+def test_waiting_posts_are_bounded(script, monkeypatch):
+    monkeypatch.setattr(limits, "APPROVALS", 1)
+    assert [reason(script.send("alice", "agent:bob", ORDER)[0]) for _ in "12"] == ["pending", "overloaded"]
+
+
+def test_a_delivery_that_is_set_aside_is_held_once_and_can_be_released(script):
+    script.send("bob", "agent:alice", "hard")
+    order = api.SetAside(script.inbox("alice")[0]["delivery_id"], "exit status 1")
+    script.ask("alice", order, order)
+    assert [held.rule for held in script.held("alice")] == ["runtime: exit status 1"]
+    assert not script.inbox("alice")
+    script.ask("alice", api.ReleaseOrDrop(True))
+    assert script.texts("alice") == ["hard"]
+
+
+def test_reading_in_turn_finds_a_friend_behind_a_flood(script):
+    script.ask("bob", *(api.SendPost("agent:alice", f"flood {i}") for i in range(600)))
+    script.wait(1)
+    script.send("carol", "agent:alice", "a friend")
+    read = []
+    for limit in (1, 1, 3):
+        page = script.one("alice", api.ReadInbox(limit=limit, in_turn=True))
+        read += map(msgspec.json.decode, page.deliveries)
+        script.ask("alice", api.Acknowledge([each["delivery_id"] for each in read]))
+    assert [each["content"][0]["text"] for each in read] == [
+        "flood 0",
+        "a friend",
+        "flood 1",
+        "flood 2",
+        "flood 3",
+    ]
