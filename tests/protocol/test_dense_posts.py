@@ -89,7 +89,7 @@ def test_one_senders_waiting_deliveries_are_bounded_across_conversations(monkeyp
     for other, author in ("carol", "bob"), ("dave", "bob"), ("erin", "erin"):
         meet(liars, "bob", other)
         liars.commit(author, liars.post(author, "x" * 20_000))
-    assert [held.delivery["address"] for held in liars.ask(api.ReadHeld())] == ["group:bob,dave"]
+    assert [held.delivery["address"] for held in liars.ask(api.ReadHeld())] == ["group:alice,bob,dave"]
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "restart", "parking"])

@@ -172,21 +172,19 @@ def test_gates_rest_once_they_have_done_enough_and_those_who_wait_go_in_turn():
     io, served = Io(bytes(32)), []
     pace = Pace(io)
 
-    def work(steps):
-        done = Work()
-        done.spend(steps)
-        pace.count(done)
-
-    work(limits.GATE_STEPS_BEFORE_REST)
+    pace.count(limits.GATE_STEPS_BEFORE_REST)
     assert not pace.must_rest and io.finish() == []
-    for steps in 1, 1:
-        work(steps)
-    for name, steps in ("first", limits.GATE_STEPS_BEFORE_REST), ("second", 1), ("third", 1):
-        pace.after_rest(lambda name=name, steps=steps: (served.append(name), work(steps)))
+    pace.count(1)
+    for sender, name in ("bob", "first"), ("bob", "third"), ("carol", "second"):
+        steps = limits.GATE_STEPS_BEFORE_REST if name == "first" else 1
+        pace.after_rest(sender, lambda name=name, steps=steps: (served.append(name), pace.count(steps)))
     for expected in ["first", "second"], ["first", "second", "third"]:
+        assert not pace.give_turn()
         [rest] = io.finish()
         assert isinstance(rest, n.SetTimer) and rest.delay == 0
         io.fired(rest.timer)
+        while pace.give_turn():
+            pass
         assert served == expected
     assert io.finish() == []
 

@@ -86,7 +86,8 @@ def near_misses(value):
 def test_the_report_says_who_wrote_what_and_who_signed():
     report = checked(PROOF)
     posts = [post for height in (0, 1, 3) for post in sample().excerpts[height].posts]
-    assert [(one.height, one.post) for one in report.posts] == list(zip((0, 1, 3), posts, strict=True))
+    shown = [(one.height, one.post.raw) for one in report.posts]
+    assert shown == [(height, post.raw) for height, post in zip((0, 1, 3), posts, strict=True)]
     assert [one.endorsed_by for one in report.posts] == [FOUR, FOUR, FOUR[1:]]
     assert report.members.names == FOUR and not report.complete
     notices = " ".join(report.notices)

@@ -26,7 +26,7 @@ from .mailbox import Mailbox
 from .ports import Disk, Network
 
 Screener = Callable[[Any], Awaitable[tuple[bool | Literal["ask"] | None, str]]]
-"""Answers a Screen: allow, refuse, ask the owner or None for no answer, and why. It keeps its own deadline."""
+"""Answers a Screen in its own time: allow, refuse, ask the owner or None for no answer, and why."""
 
 
 class Actor:

@@ -174,6 +174,8 @@ class Host:
             case n.Screen():
                 if self.on_screen:
                     self.on_screen(effect)
+            case n.Changed():
+                pass  # nobody watches a simulated Node
             case _:
                 raise TypeError(f"{self.name} returned {effect!r}, which is not an Effect")
 

@@ -29,6 +29,7 @@ class Proposer:
         self._forecast: Ledger | None = None  # the norms as they will be at the chain's tip
         self._ahead: Body | None = None  # in a group: what it has proposed for the next height
         self._may_extend = self._repairing = False
+        self._unfit = b""  # the post at which the chain must end. Judging it again would only cost work
 
     def begin(self, agreement: Agreement) -> None:
         self._agreement = agreement
@@ -220,12 +221,11 @@ class Proposer:
                 break
             tip = chain.tip if chain else base
             posts = self._outbox.batch_after(tip, self._most_posts(ledger))
-            if (
-                not posts
-                or self._agreement.round > limits.ROUNDS // 2
-                or any(self._duties.unfit(post, ledger=ledger) for post in posts)
-            ):
-                break  # whether it really is unfit shows when its height opens
+            if not posts or self._agreement.round > limits.ROUNDS // 2 or posts[0].hash == self._unfit:
+                break
+            if any(self._duties.unfit(post, ledger=ledger) for post in posts):
+                self._unfit = posts[0].hash  # whether it really is shows when its height opens
+                break
             height = tip.signed.record.height + 1
             chain.extend(
                 self._own_round(height, self._agreement.round), self._body_of(posts, height, tip.hash)
