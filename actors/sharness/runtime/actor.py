@@ -90,7 +90,7 @@ class Actor:
 
         An Endpoint's topics are `inbox`, `held`, `approvals`, `decisions`, `history` and `status`.
         """
-        event = self._topics.get(topic) or self._topics.setdefault(topic, trio.Event())
+        event = self._topics.setdefault(topic, trio.Event())
         if self._stopped:
             event.set()
         return event
@@ -100,7 +100,7 @@ class Actor:
         return self.changed("inbox")
 
     def _announce(self, topic: str) -> None:
-        if event := self._topics.pop(topic, None):
+        if (event := self._topics.pop(topic, None)) is not None:
             event.set()
 
     def tell(self, event: n.Event) -> None:
