@@ -1,12 +1,14 @@
 """Opens simulated traffic with the simulated keys, for checkers, faulty members and readable Traces."""
 
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec import Struct
 
 from sharness_protocol.communication.members import conversation_id
 from sharness_protocol.communication.messages import BUNDLE, LETTER, Bundle, Message
+from sharness_protocol.communication.records import POST, OpenPost, SignedRecord
 from sharness_protocol.communication.router_wire import (
     FROM_ROUTER,
     SIGNED_MESSAGE,
@@ -84,23 +86,44 @@ class Wiretap:
                         )
         return None
 
+    def overhear(self, data: object) -> tuple[object, Tapped | None] | None:
+        """Anything that sharness sends, decoded, and the members' message inside it. Else None."""
+        for codec in (TO_ROUTER, FROM_ROUTER, TO_REGISTRY, FROM_REGISTRY) if isinstance(data, bytes) else ():
+            with suppress(Malformed):
+                said = codec.decode(data)  # type: ignore[arg-type]
+                inside = said.message if isinstance(said, Submit | Delivery) else None
+                return said, self.open(inside) if inside else None
+        return None
+
 
 _FOR_TRACES = Wiretap()
 
 
+def posts_of(signed: SignedRecord) -> Iterator[OpenPost]:
+    for raw in signed.posts:
+        with suppress(Malformed):
+            yield OpenPost.of(POST.decode(raw), raw)
+
+
 def describe(data: object) -> str | None:
     """A short label for anything that sharness sends. It never shows a Router position."""
-    for codec in (TO_ROUTER, FROM_ROUTER, TO_REGISTRY, FROM_REGISTRY) if isinstance(data, bytes) else ():
-        with suppress(Malformed):
-            said = codec.decode(data)  # type: ignore[arg-type]
-            if not isinstance(said, Submit | Delivery) or said.message is None:
-                return type(said).__name__.lower()
-            tapped = _FOR_TRACES.open(said.message)
-            if tapped is None:
-                signed = SIGNED_MESSAGE.decode(said.message)
-                return "marker" if signed.recipients == (signed.sender,) else "unreadable"
-            return (f"{tapped.sender}: " if isinstance(said, Delivery) else "") + _label(tapped.message)
-    return None
+    if (heard := _FOR_TRACES.overhear(data)) is None:
+        return None
+    said, tapped = heard
+    if tapped is None:
+        return kind_of(said)
+    return (f"{tapped.sender}: " if isinstance(said, Delivery) else "") + _label(tapped.message)
+
+
+def kind_of(said: object) -> str:
+    """One word for something that holds no message that a member could read."""
+    if not isinstance(said, Submit | Delivery) or said.message is None:
+        return type(said).__name__.lower()
+    with suppress(Malformed):
+        signed = SIGNED_MESSAGE.decode(said.message)
+        if signed.recipients == (signed.sender,):
+            return "marker"
+    return "unreadable"
 
 
 def _label(message: Message) -> str:

@@ -1,99 +1,30 @@
-"""`as_text` and `as_html`, on one scripted run that has every kind of mark."""
+"""`as_text` and `as_html`, on scripted runs. tests/integration/test_run_page.py has the browser."""
 
 import html
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
-from msgspec import Struct
 
 from sharness_protocol.core import limits
-from sharness_protocol.core import node as n
-from sharness_sim.engine.conditions import SafetyInvariant
-from sharness_sim.engine.faults import Crash, Duplicate, FaultPlan, FaultPolicy, Lose, NetworkPartition
 from sharness_sim.engine.run import simulate
 from sharness_sim.engine.scenario import Inputs, ResourceBudget, Scenario
 from sharness_sim.inspection import as_html, as_text
+from sharness_sim.inspection.repeats import Fold, find_folds
 from sharness_sim.simulated_cluster import Cluster
-
-HOSTILE = "</script><img src=x onerror=alert(1)>{{7*7}}[red]\x1b[2J\x9b\u202e"
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-
-
-class Ping(Struct, frozen=True):
-    number: int
-
-
-class Relay:
-    """Sends on whatever it is asked to, stores what it gets, and passes on a countdown."""
-
-    def __init__(self, peer):
-        self.peer = peer
-
-    def handle(self, event, now):
-        match event:
-            case n.Request(_, body):
-                return [n.Send(self.peer, body)]
-            case n.Received(_, int(count)):
-                return [n.Send(self.peer, count - 1)] if count else []
-            case n.Received():
-                return [n.Write(1, {b"seen": b"yes"})]
-        return []
-
-
-class Script:
-    """Strikes with each fault at its first chance, in the order given. Otherwise takes the oldest action."""
-
-    def __init__(self, *faults):
-        self.faults = list(faults)
-
-    def choose(self, menu):
-        if self.faults and self.faults[0] in (keys := menu.keys()):
-            return keys.index(self.faults.pop(0))
-        return 0
-
-
-def pair(model, one="a", other="b"):
-    model.node(one, lambda: Relay(other))
-    model.node(other, lambda: Relay(one))
-
-
-def traced(setup, *faults, name="pings", **options):
-    scenario = Scenario(name, setup, **options)
-    return scenario, simulate(scenario, Inputs(0), Script(*faults), trace=True)
-
-
-def eventful(model):
-    pair(model)
-    for number, time in ((1, 0), (2, 1), (3, 2.5), (2**60 + 1, 6)):
-        model.request("a", Ping(number), at=time)
-    model.declare(
-        FaultPolicy("network", [Lose(), Duplicate()], times=2),
-        FaultPlan([(2, Crash("b", 1)), (4, NetworkPartition(("a",), 1)), (7, Crash("a"))]),
-        SafetyInvariant("a stays up", lambda snapshot: snapshot.is_up("a")),
-    )
-
-
-def hostile(model):
-    def fail():
-        model.record(HOSTILE, HOSTILE)
-        model.count("lone \ud800")
-        raise AssertionError(HOSTILE)
-
-    pair(model, HOSTILE)
-    model.facts[HOSTILE] = HOSTILE
-    model.request(HOSTILE, {"type": HOSTILE, HOSTILE: [HOSTILE]})
-    model.schedule(HOSTILE, HOSTILE, 1, fail)
-
-
-def countdown(model):
-    pair(model)
-    model.request("a", 20_000)
-    model.declare(FaultPlan([(0, Crash("b", 0)), (0.5, NetworkPartition(("b",)))]))
-    model.latency = lambda source, target: 1e-6
+from traced_runs import (
+    HOSTILE,
+    Script,
+    countdown,
+    eventful,
+    hostile,
+    lunch,
+    of_cluster,
+    pair,
+    retrying,
+    traced,
+    with_a_liar,
+)
 
 
 @pytest.fixture(scope="module")
@@ -210,86 +141,44 @@ def test_a_run_too_long_for_a_page_is_refused(short, monkeypatch):
         as_html(*short)
 
 
-PROBE = """<script type="module">
-const all = (selector) => [...document.querySelectorAll(selector)];
-const texts = (selector) => all(selector).map((found) => found.textContent);
-const click = (selector) => all(selector)[0].dispatchEvent(new MouseEvent("click", { bubbles: true }));
-const press = (key, on = document.body) => {
-  on.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
-  return texts("#step p")[0];
-};
-const seen = {};
-%s
-document.body.innerHTML = "<pre id=seen></pre>";
-all("#seen")[0].textContent = JSON.stringify(seen);
-</script>"""
-
-
-@pytest.fixture
-def browse(tmp_path):
-    """Gives the page as Chromium leaves it, or what a `probe` saw with the security policy taken off."""
-    if not CHROMIUM:
-        pytest.skip("Chromium is not installed")
-
-    def browse(page, probe=None, address=""):
-        if probe:
-            page = re.sub(r"<meta http-equiv.*", "", page) + PROBE % probe
-        (tmp_path / "run.html").write_text(page, encoding="utf-8")
-        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-        flags += " --disable-component-update --disable-sync --window-size=1400,1200 --dump-dom"
-        flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-        profile, url = f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "run.html").as_uri() + address
-        command = [CHROMIUM, *flags.split(), profile, url]
-        dom = subprocess.run(command, capture_output=True, check=True, encoding="utf-8", timeout=120).stdout
-        return json.loads(html.unescape(re.search('id="seen">(.*?)</pre>', dom)[1])) if probe else dom
-
-    return browse
-
-
-def test_in_a_browser_the_marks_are_drawn_and_the_controls_work(short, browse):
-    seen = browse(
-        as_html(*short),
-        """
-        for (const mark of ["arrow.arrived", "arrow.lost", "arrow.duplicate", "period.down", "culprit"])
-          seen[mark] = all(`#diagram .${mark}`).length;
-        seen.opened = texts("#step .blame");
-        seen.faults = [press("f"), press("f"), press("f"), press("F")];
-        click("#diagram .arrow.duplicate");
-        seen.cards = texts("#step .card h4");
-        seen.sender = press("ArrowLeft");
-        seen.storage = [all(".dot.storage").length, press("s") && all(".dot.storage").length];
-        all("#search")[0].value = "PARTITION";
-        seen.found = press("Enter", all("#search")[0]);
-        """,
+def test_every_commit_is_marked_and_no_message_is_only_bytes():
+    scenario, run = of_cluster(lunch)
+    data = data_of(as_html(scenario, run))
+    commits = [mark for row in data["rows"] for mark in row["marks"] if mark[1] == "commit"]
+    for post in range(len(data["posts"])):
+        assert sum(post in posts for _, _, posts, _ in commits) == 4
+    assert len(data["posts"]) == 5 and any(len(posts) > 1 for _, _, posts, _ in commits)
+    assert not re.search(r"<\d+ bytes", str(data["cargoes"]))
+    assert not re.search(
+        r"'message', '<\d+ bytes", str([row["handled"] for row in data["rows"] if row["kind"] == "message"])
     )
-    assert seen == {
-        "arrow.arrived": 2,
-        "arrow.lost": 2,
-        "arrow.duplicate": 1,
-        "period.down": 2,
-        "culprit": 1,
-        "opened": ["The run failed at this step: safety_violation: a stays up"],
-        "faults": ["lose *>*", "duplicate *>*", "crash b for 1s", "duplicate *>*"],
-        "cards": ["Receivedevent", "Writeeffect"],
-        "sender": "request a",
-        "storage": [3, 0],
-        "found": "partition a for 1s",
-    }
+    assert any(message["lost"] for message in data["messages"])
+    assert all(message["why"] for message in data["messages"] if not message["arrived"])
 
 
-def test_in_a_browser_text_of_a_model_stays_text(nasty, browse):
-    probe = """
-        all("#ledger")[0].dispatchEvent(new Event("toggle"));
-        seen.images = all("img").length;
-        for (const key of ["Home", "j", "j", "End"]) seen.images += press(key) && all("img").length;
-        seen.texts = ["h1", "#lanes button", "#step .entry", "#ledger button"].map((s) => texts(s)[0]);
-    """
-    spelt = r"</script><img src=x onerror=alert(1)>{{7*7}}[red]\x1b[2J\x9b\u202e"
-    assert browse(as_html(*nasty), probe) == {"images": 0, "texts": [spelt] * 4}
+def test_text_names_a_faulty_member_and_its_lies():
+    text = as_text(*of_cluster(with_a_liar))
+    assert re.search(r"Faulty +dave", text) and "lie: " in text
 
 
-def test_in_a_browser_a_long_run_opens_at_the_linked_step_and_draws_only_what_is_in_view(long, browse):
-    dom = browse(as_html(*long), address="#step=12345")
-    numbers = [int(number) for number in re.findall(r'class="number"[^>]*>(\d+)<', dom)]
-    assert 12345 in numbers and len(numbers) < 60
-    assert '<h2 class="">Step 12345<' in dom
+def test_the_agents_view_has_no_step_of_the_protocol_and_tells_a_loop_once():
+    run = of_cluster(retrying)
+    told = as_text(*run, agents=True).partition("What agents did")[2]
+    assert re.search(r"sends “Today\?”.*got a message.*chose slot: 09:00.*19 more times.*X ", told, re.DOTALL)
+    assert len(told.splitlines()) < 12 and not re.search("PROPOSE|storage|router", told)
+    assert "19 more times" in as_text(*run)
+
+
+@pytest.mark.parametrize(
+    ("items", "folds"),
+    [
+        ("", []),
+        ("abab", []),
+        ("aaaa", []),
+        ("xaaaaay", [Fold(1, 2, 6)]),
+        ("abababa", [Fold(0, 2, 6)]),
+        ("aabaabaabccccc", [Fold(0, 3, 9), Fold(9, 10, 14)]),
+    ],
+)
+def test_only_whole_repeats_that_save_room_are_folded(items, folds):
+    assert find_folds(items) == folds

@@ -240,6 +240,7 @@ INSPECT_LAST_STEPS = 40
 INSPECT_CELL_LENGTH = 400
 INSPECT_PAGE_STEPS = 250_000
 INSPECT_VALUE_LENGTH = 4096
+INSPECT_LOOP_STEPS = 64
 
 # The simulator's commands. A Scenario's own allowances are its ResourceBudget.
 SIM_ARTIFACT_BYTES = 256 * MIB

@@ -207,27 +207,29 @@ class Runner:
             report.shrinking = Shrinkage(len(recording.decisions), shrinker.bookmark.finished)
         return _print(report, json)
 
-    def _inspect(self, artifact: _Artifact, /, *, html: Path | None = None) -> int:
+    def _inspect(self, artifact: _Artifact, /, *, html: Path | None = None, agents: bool = False) -> int:
         """Explain a run. The exit status is 0 for any run that replays.
 
         Parameters
         ----------
         html
             Write one self-contained page to this file, instead of text.
+        agents
+            Show only what agents sent, got and chose, and the faults.
         """
-        from ..inspection import as_html, as_text
+        from ..inspection import as_html, as_text, watching_lies
 
         scenario, recording = self._load(artifact)
         with redirect_stdout(sys.stderr):
-            run = replay(scenario, recording)
+            run = replay(watching_lies(scenario), recording)
         if html is None:
-            print(as_text(scenario, run).rstrip("\n"))
+            print(as_text(scenario, run, agents=agents).rstrip("\n"))
         else:
             _make_folder(html.parent)
             try:
                 if html.exists() and html.samefile(artifact):
                     raise _UsageError(f"{html} is the artifact itself: give --html another file")
-                html.write_text(as_html(scenario, run), encoding="utf-8")
+                html.write_text(as_html(scenario, run, agents=agents), encoding="utf-8")
             except OSError as error:
                 raise _UsageError(f"cannot write {html}: {error.strerror}") from None
             except ValueError as error:  # the run is too long for a page

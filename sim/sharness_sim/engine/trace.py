@@ -33,6 +33,8 @@ class Transmission(Struct):
     """The index of a Step, or -1 for the boot before the first."""
     arrived_in: list[int] = field(default_factory=list)
     lost_in: int | None = None
+    message: Any = None
+    """Bytes as they are, and anything else as `plain` shows it."""
 
 
 class Handling(Struct):
@@ -133,6 +135,12 @@ class Trace(Watcher):
         """By Step: what is inside the objects of which it shows only the type. Nor is this."""
         self.deliveries: list[tuple[str, object, object]] = []
         """Each Node and item of a Deliver, with the item's `contents` at the time."""
+        self.writes: list[tuple[int, str, Mapping[bytes, bytes | None]]] = []
+        """Each Step in which a Node's storage changed, with the Node and the changes."""
+        self.counted: dict[int, list[str]] = {}
+        """By Step: those of the things counted in it that `inspect` has asked to hear of."""
+        self.faulty: list[str] = []
+        """The Nodes that `inspect` has found to be made to lie."""
         self._describe = describe
         self._step = self.boot
 
@@ -153,6 +161,9 @@ class Trace(Watcher):
         if closed:
             self.insides.setdefault(self._step.index, []).extend(opened(closed))
 
+    def stored(self, node: str, changes: Mapping[bytes, bytes | None]) -> None:
+        self.writes.append((self._step.index, node, changes))
+
     def came_from(self, origin: str) -> None:
         if origin:
             self.origins.setdefault(self._step.index, origin)
@@ -162,11 +173,12 @@ class Trace(Watcher):
 
     def sent(self, id: int, source: str, target: str, message: object) -> None:
         label = self._describe(message) if self._describe else None
+        kept = message if isinstance(message, bytes) else plain(message)
         if label is None:
-            shown = plain(message)
+            shown = plain(kept) if kept is message else kept
             label = shown.get("type") if isinstance(shown, dict) else None
             label = label if isinstance(label, str) else str(shown)[:40]
-        self.transmissions[id] = Transmission(id, source, target, label, self._step.index)
+        self.transmissions[id] = Transmission(id, source, target, label, self._step.index, message=kept)
 
     def arrived(self, id: int, arrived: bool) -> None:
         if arrived:

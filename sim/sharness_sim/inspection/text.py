@@ -18,17 +18,21 @@ from .wording import fact, lines, seconds, shorten
 _WIDTH = 120
 
 
-def as_text(scenario: Scenario, run: DeterministicSimulation) -> str:
-    """Explain a traced run. A long one is told by its faults and its last Steps."""
+def as_text(scenario: Scenario, run: DeterministicSimulation, *, agents: bool = False) -> str:
+    """Explain a traced run. A long one is told by its faults and its last Steps.
+
+    With `agents`, it tells only what agents sent, got and chose.
+    """
     story = Story(run)
     sections = [
         _columns(_summary(scenario, run, story)),
         _section("Traceback", [[line] for line in lines(run.finding.traceback if run.finding else "")]),
         _section("Warnings", [[line] for line in story.warnings]),
-        _section("Counters", [[name, f"{count:,}"] for name, count in sorted(run.counters.items())]),
-        _ledger(run),
-        _steps(story),
     ]
+    if not agents:
+        counters = [[name, f"{count:,}"] for name, count in sorted(run.counters.items())]
+        sections += [_section("Counters", counters), _ledger(run)]
+    sections.append(_steps(story, agents))
     return "\n\n".join(filter(None, sections))
 
 
@@ -41,6 +45,8 @@ def _summary(scenario: Scenario, run: DeterministicSimulation, story: Story) -> 
             yield "" if number else "Detail", line
     for name, value in run.facts.items():
         yield name.capitalize(), fact(name, value)
+    if story.trace.faulty:
+        yield "Faulty", ", ".join(story.trace.faulty)
     yield "Steps", f"{len(run.decisions):,} in {seconds(run.virtual_time)} of virtual time"
     yield "Messages", f"{len(story.trace.transmissions):,}"
     if run.inputs.skipped:
@@ -54,43 +60,29 @@ def _ledger(run: DeterministicSimulation) -> str:
     return _section(f"Ledger{part}", rows)
 
 
-def _steps(story: Story) -> str:
-    rows, title = story.rows, "Steps"
-    if len(rows) > limits.INSPECT_TEXT_ROWS:
-        earlier, last = rows[: -limits.INSPECT_LAST_STEPS], rows[-limits.INSPECT_LAST_STEPS :]
-        faults = [row for row in earlier if row.fault]
-        rows = faults[-limits.INSPECT_TEXT_ROWS :] + last
+def _steps(story: Story, agents: bool) -> str:
+    rows, title = story.agents_view() if agents else story.rows, "What agents did" if agents else "Steps"
+    told: list[Row | str] = list(rows)
+    for fold in reversed(story.folds(rows, agents=agents)):
+        told[fold.again : fold.end] = [fold.words([row.step.index for row in rows[fold.start : fold.end]])]
+    if len(told) > limits.INSPECT_TEXT_ROWS:
+        kept = limits.INSPECT_TEXT_ROWS if agents else limits.INSPECT_LAST_STEPS
+        faults = [row for row in told[:-kept] if isinstance(row, Row) and (row.fault or row.lied)]
+        told = [*faults[-limits.INSPECT_TEXT_ROWS :], "", *told[-kept:]]
         which = "the" if len(faults) <= limits.INSPECT_TEXT_ROWS else "the latest"
-        title = f"Steps: {which} faults and the last {len(last)}; the HTML page has all"
-    table, previous = [], -2
-    for row in rows:
-        step = row.step
-        if step.index > previous + 1 and not row.fault:
-            table.append(["", "…"])
-        previous = step.index
-        mark = "X" if row is story.culprit else "!" if row.fault else ""
-        number = str(step.index) if step.index >= 0 else ""
-        table.append(
-            [
-                mark,
-                number,
-                seconds(step.time),
-                _short(step.key),
-                _short("; ".join(_results(row, story.labels))),
-            ]
-        )
-    return _section(f"{title} (! a fault{', X where it failed' if story.culprit else ''})", table)
+        title = f"{title}: {which} faults and the last {kept}; the HTML page has all"
+    table = [["", "…", "", "", row] if isinstance(row, str) else _cells(story, row, agents) for row in told]
+    legend = (
+        f"(! a fault{' or a lie' * bool(story.trace.faulty)}{', X where it failed' if story.culprit else ''})"
+    )
+    return _section(f"{title} {legend}", table) or "No agent sent, got or chose anything."
 
 
-def _results(row: Row, labels: dict[int, str]) -> Iterator[str]:
-    for message in row.arrived:
-        yield f"got {labels[message.id]}" + ("" if message.arrived_in[0] == row.step.index else " again")
-    for message in row.lost:
-        yield f"lost {labels[message.id]} from {message.source} to {message.target}"
-    yield from row.gist[row.kind == "timer" :]  # the key already names the Timer
-    for message in row.sent:
-        yield f"sent {labels[message.id]} to {message.target}"
-    yield from (entry.text for entry in row.entries if entry.text != row.step.key)
+def _cells(story: Story, row: Row, agents: bool) -> list[str]:
+    step, results = row.step, "; ".join(story.results(row, agents=agents))
+    mark = "X" if row is story.culprit else "!" if row.fault or row.lied else ""
+    what = (story.actor(row), results or step.key) if agents else (step.key, results)
+    return [mark, str(step.index) if step.index >= 0 else "", seconds(step.time), *map(_short, what)]
 
 
 def _short(text: str) -> str:

@@ -19,6 +19,10 @@ def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def lines(text: str) -> list[str]:
     return [printable(line) for line in text.rstrip("\n").split("\n")] if text else []
 
@@ -81,7 +85,9 @@ def _phrase(value: Any) -> str:
         case {"type": "Reply", "result": result}:
             return "reply" if result is None else f"reply {brief(result)}"
         case {"type": "Deliver", "item": item}:
-            return f"deliver {brief(item)}"
+            return "deliver" if item is None else f"deliver {brief(item)}"
+        case {"type": "Note", "name": "posts_committed", "value": count}:
+            return f"commits {counted(count, 'post')}"
         case {"type": "Note", "name": name, "value": 1}:  # other values are measurements, not happenings
             return str(name)
     return ""
