@@ -59,6 +59,18 @@ async def test_a_conversation_through_the_official_client(tmp_path, mode, revisi
         assert (await call(bob, "read_inbox"))["deliveries"] == []
 
 
+async def test_reading_in_turn_shows_a_friend_behind_a_flood(tmp_path):
+    async with agents(tmp_path, "alice", "bob", "carol") as (alice, b, carol), mcp(b) as bob:
+        for sender, text in (alice, "1"), (alice, "2"), (alice, "3"), (carol, "friend"):
+            await sender.tool("send_message", to="agent:bob", text=text)
+        while len((await call(bob, "read_inbox"))["deliveries"]) < 4:
+            await trio.sleep(0.01)
+        page = await call(bob, "read_inbox", limit=3, in_turn=True)
+        assert [each["content"][0]["text"] for each in page["deliveries"]] == ["1", "friend", "2"]
+        after = page["deliveries"][0]["delivery_id"]
+        assert (await call(bob, "read_inbox", after=after, in_turn=True))["reason"] == "invalid_request"
+
+
 async def test_the_oldest_revisions(tmp_path):
     async with agents(tmp_path, "alice") as (alice,), http(alice.tokens.runtime) as client:
         for revision in "2025-06-18", "2025-03-26":
