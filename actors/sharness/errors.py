@@ -46,6 +46,10 @@ class Superseded(Exception):
         super().__init__(message)
 
 
+class SetAside(Exception):
+    """Raised by a handler, with a reason, to have `serve` leave its delivery to the owner."""
+
+
 def not_running(url: str) -> ConnectError:
     return ConnectError("unavailable", f"no endpoint answers at {url}: start it with `sharness up`")
 

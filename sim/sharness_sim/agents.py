@@ -50,6 +50,9 @@ class SimulatedEndpoint:
         async def acknowledge(id: str) -> None:
             await ask(host, api.Acknowledge([id]))
 
+        async def set_aside(id: str, reason: str) -> None:
+            await ask(host, api.SetAside(id, reason))
+
         async def send(params: dict[str, Any]) -> Sent:
             model.counters["sends"] += 1
             params["key"] = params["key"] or f"simulated/{model.counters['sends']}"
@@ -70,7 +73,7 @@ class SimulatedEndpoint:
                 cursor = page.cursor
                 for encoded in page.deliveries:
                     if mine == subscription[0]:
-                        delivery = Delivery(encoded, acknowledge)
+                        delivery = Delivery(encoded, acknowledge, set_aside)
                         model.record(
                             lane, f"got a {delivery.kind} at {delivery.address}: {delivery.text[:200]}"
                         )

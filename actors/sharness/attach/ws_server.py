@@ -20,7 +20,7 @@ from websockets.server import ServerProtocol
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import Label
 from sharness_protocol.core.failures import Failure
-from sharness_protocol.endpoint.api import Acknowledge, InboxPage, ReadInbox, SendPost
+from sharness_protocol.endpoint.api import Acknowledge, InboxPage, ReadInbox, SendPost, SetAside
 
 from ..client.framing import Closed, FramedSocket
 from ..runtime.actor import Actor
@@ -53,7 +53,12 @@ class _Subscribe(Struct, forbid_unknown_fields=True):
     """This `reader` is only reconnecting, and gives way to another that has subscribed meanwhile."""
 
 
-_PARAMS: dict[str, type] = {"send": SendPost, "ack": Acknowledge, "subscribe": _Subscribe}
+_PARAMS: dict[str, type] = {
+    "send": SendPost,
+    "ack": Acknowledge,
+    "subscribe": _Subscribe,
+    "set_aside": SetAside,
+}
 
 
 class _Subscription(Struct):

@@ -1,6 +1,6 @@
 """An agent's side of an endpoint, under Trio or asyncio."""
 
-from ..errors import ConnectError, EndpointError, SendError, Superseded
+from ..errors import ConnectError, EndpointError, SendError, SetAside, Superseded
 from .agent import reply, serve
 from .asking import Result, answer, ask, decline
 from .connection import connect
@@ -15,6 +15,7 @@ __all__ = [
     "Result",
     "SendError",
     "Sent",
+    "SetAside",
     "Superseded",
     "answer",
     "ask",

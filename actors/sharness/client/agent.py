@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 
 from sharness_protocol.core import limits
 
-from ..errors import SendError
+from ..errors import SendError, SetAside
 from .interface import Content, Delivery, HarnessEndpoint, Sent
 from .shared_reader import SharedReader, reader_of
 
@@ -38,22 +38,27 @@ async def reply(
 
 def _log(delivery: Delivery, error: Exception) -> None:
     logging.getLogger("sharness").error(
-        "delivery %s in %s failed, and will be retried",
-        delivery.delivery_id,
-        delivery.address,
-        exc_info=error,
+        "delivery %s in %s failed", delivery.delivery_id, delivery.address, exc_info=error
     )
 
 
-async def serve(endpoint: HarnessEndpoint, handler: Handler, *, on_error: OnError = _log) -> None:
+async def serve(
+    endpoint: HarnessEndpoint,
+    handler: Handler,
+    *,
+    on_error: OnError = _log,
+    attempts: int | None = None,
+    retry_delay: float = limits.HANDLER_RETRY_DELAY,
+) -> None:
     """Call `handler` for each delivery, and acknowledge it when the handler returns.
 
     Each conversation is handled in order, and different ones concurrently. An exception goes to
-    `on_error` and the delivery is retried with backoff, holding up its own conversation only.
+    `on_error` and the delivery is retried with backoff, holding up its own conversation only. After
+    `attempts` failures, or at once if the handler raises `SetAside`, it is left to the owner.
     """
     with reader_of(endpoint) as reader:
         async with plain_task_group() as tasks:
-            backlog = _Backlog(tasks, reader, handler, on_error)
+            backlog = _Backlog(tasks, reader, handler, on_error, attempts, retry_delay)
             with reader.reading():
                 async for delivery in endpoint.messages():
                     if not reader.take(delivery):
@@ -75,9 +80,17 @@ async def plain_task_group() -> AsyncIterator[TaskGroup]:
 
 
 class _Backlog:
-    def __init__(self, tasks: TaskGroup, reader: SharedReader, handler: Handler, on_error: OnError) -> None:
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        reader: SharedReader,
+        handler: Handler,
+        on_error: OnError,
+        attempts: int | None,
+        retry_delay: float,
+    ) -> None:
         self._tasks, self._handler, self._on_error = tasks, handler, on_error
-        self._reader = reader
+        self._reader, self._attempts, self._retry_delay = reader, attempts, retry_delay
         self._conversations: dict[str, deque[Delivery]] = {}
         self._handled: deque[Delivery] = deque()
         self._bytes = 0
@@ -97,11 +110,11 @@ class _Backlog:
         waiting = self._conversations[address]
         turn_ends = anyio.current_time() + limits.HANDLER_TURN
         while waiting:
-            if not await self._reader.release(waiting[0]):  # it was the result of an `ask`
+            # The reader keeps the result of an `ask` for that call.
+            if not (await self._reader.release(waiting[0]) and await self._handle(waiting[0])):
                 self._bytes -= len(waiting.popleft().json)
                 self._room.set()
                 continue
-            await self._insist(self._handler, waiting[0])
             # The next handler does not wait for this acknowledgment's fsync, so many share one.
             self._handled.append(waiting.popleft())
             self._tasks.start_soon(self._acknowledge, name="acknowledge")
@@ -111,21 +124,40 @@ class _Backlog:
                 turn_ends = anyio.current_time() + limits.HANDLER_TURN
         del self._conversations[address]
 
+    async def _handle(self, delivery: Delivery) -> bool:
+        """False if it was set aside."""
+        try:
+            await self._insist(self._handler, delivery, self._attempts)
+            return True
+        except SetAside as given_up:
+            reason = str(given_up) or "the handler set it aside"
+        await self._insist(lambda failed: failed.set_aside(reason), delivery)
+        logging.getLogger("sharness").warning(
+            "a delivery in %s was set aside, and `sharness held` lists it: %s", delivery.address, reason
+        )
+        return False
+
     async def _acknowledge(self) -> None:
         delivery = self._handled.popleft()  # the oldest, in whatever order these tasks start
         await self._insist(lambda handled: handled.ack(), delivery)
         self._bytes -= len(delivery.json)
         self._room.set()
 
-    async def _insist(self, action: Handler, delivery: Delivery) -> None:
-        delay = limits.HANDLER_RETRY_DELAY
+    async def _insist(self, action: Handler, delivery: Delivery, attempts: int | None = None) -> None:
+        delay, failures = self._retry_delay, 0
         while True:
             try:
                 await action(delivery)
                 return
+            except SetAside:
+                raise
             except Exception as error:
                 for listener in ERROR_LISTENERS:
                     listener(error)
                 self._on_error(delivery, error)
+                failures += 1
+                if attempts is not None and failures >= attempts:
+                    cause = str(error) or type(error).__name__
+                    raise SetAside(f"given up after attempt {failures}: {cause}") from None
             await anyio.sleep(delay)
-            delay = min(2 * delay, limits.HANDLER_RETRY_DELAY_MAX)
+            delay = min(2 * delay, max(self._retry_delay, limits.HANDLER_RETRY_DELAY_MAX))

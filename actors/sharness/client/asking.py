@@ -100,7 +100,7 @@ async def ask(
                 await delivery.ack()
     if delivery.kind == "failure":
         raise failed(delivery.fields)
-    return Result(delivery.json, lambda _: delivery.ack())
+    return Result(delivery.json, lambda _: delivery.ack(), lambda _, why: delivery.set_aside(why))
 
 
 async def _start(

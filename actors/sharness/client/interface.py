@@ -1,6 +1,7 @@
 """All that an agent knows about its endpoint. Nothing here does I/O."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from hashlib import sha256
 from typing import Any, Protocol
 
 import msgspec
@@ -8,6 +9,8 @@ import msgspec
 from sharness_protocol.communication.content import Part, as_text
 
 Content = str | list[Part]
+
+_TELLS_APART = ("kind", "operation_id", "event", "contract_id")  # the deliveries that one post causes
 
 
 class Sent(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -21,7 +24,8 @@ class Sent(msgspec.Struct, frozen=True, omit_defaults=True):
 class Delivery:
     """One item of the inbox. Every field of its JSON is an attribute, and is in the dict `fields`.
 
-    `acknowledge` is called with the delivery id, and returns once that is stored.
+    `acknowledge` is called with the delivery id, and `set_aside` with that and a reason. Each returns
+    once that is stored.
     """
 
     delivery_id: str
@@ -34,10 +38,15 @@ class Delivery:
     members: list[str] | None = None
     sent_at: str | None = None
 
-    def __init__(self, json: bytes, acknowledge: Callable[[str], Awaitable[object]]) -> None:
+    def __init__(
+        self,
+        json: bytes,
+        acknowledge: Callable[[str], Awaitable[object]],
+        set_aside: Callable[[str, str], Awaitable[object]] | None = None,
+    ) -> None:
         self.json = json
         self.fields: dict[str, Any] = msgspec.json.decode(json)
-        self._acknowledge = acknowledge
+        self._acknowledge, self._set_aside = acknowledge, set_aside
         for name in Delivery.__annotations__:
             if name in self.fields:
                 setattr(self, name, self.fields[name])
@@ -60,6 +69,18 @@ class Delivery:
     def data(self) -> list[Any]:
         """The values of the data parts."""
         return [part["value"] for part in self.content if part["type"] == "data"]
+
+    @property
+    def stable_id(self) -> str:
+        """Names what is delivered. Unlike `delivery_id`, it is the same after a release or a recovery."""
+        about = [self.address, self.post_id or self.delivery_id, *map(self.fields.get, _TELLS_APART)]
+        return sha256(msgspec.json.encode(about)).hexdigest()[:32]
+
+    async def set_aside(self, reason: str) -> None:
+        """Leave this to the owner, who is told the reason, and can release it into the inbox again."""
+        if self._set_aside is None:
+            raise TypeError("this delivery was made without a `set_aside`")
+        await self._set_aside(self.delivery_id, reason)
 
     async def ack(self) -> None:
         """Say that this is dealt with. Until then it comes again on every new subscription."""

@@ -1,7 +1,7 @@
 """The HarnessEndpoint at the other end of a websocket.
 
-Every request is safe to repeat: a send has a key, and an ack is harmless twice. So recovering from
-a lost connection is just writing the unanswered requests again, in their first order.
+Every request is safe to repeat: a send has a key, and the others are harmless twice. So recovering
+from a lost connection is just writing the unanswered requests again, in their first order.
 """
 
 import math
@@ -21,14 +21,14 @@ from sharness_protocol.core.failures import Failure
 from ..errors import ConnectError, EndpointError, SendError
 from .dial import Dialer, Message, Socket, request
 from .framing import Closed
-from .interface import Content, Sent
+from .interface import Content, Delivery, Sent
 from .subscription import Subscription
 
 _decode_sent = msgspec.json.Decoder(Sent).decode
 
 
 class _Call:
-    """One request. An ack has no key, and stays open to more ids until it is first written."""
+    """One request. A send has a `key`, and the others `ids`. An ack takes more until it is first written."""
 
     __slots__ = ("deadline", "done", "encoded", "ids", "key", "outcome", "written")
 
@@ -97,8 +97,20 @@ class RemoteEndpoint:
     def messages(self) -> Subscription:
         if self._ended:
             raise self._ended
-        self._subscription = Subscription(self._dialer, self._acknowledge, self._subscription)
+        self._subscription = Subscription(self._dialer, self._delivery, self._subscription)
         return self._subscription
+
+    def _delivery(self, json: bytes) -> Delivery:
+        return Delivery(json, self._acknowledge, self._set_aside)
+
+    async def _set_aside(self, delivery_id: str, reason: str) -> None:
+        if self._ended:
+            raise EndpointError(self._ended.reason, self._ended.message)
+        number = next(self._numbers)
+        call = _Call(request(number, "set_aside", {"delivery_id": delivery_id, "reason": reason}))
+        call.ids.append(delivery_id)
+        self._queue(number, call)
+        await call.result()
 
     async def _acknowledge(self, delivery_id: str) -> None:
         if self._ended:

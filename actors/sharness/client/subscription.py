@@ -6,7 +6,7 @@ held back by TCP, with no queue to grow, while the answers to its sends and acks
 
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Self
 
 import anyio
@@ -22,9 +22,9 @@ from .interface import Delivery
 
 class Subscription:
     def __init__(
-        self, dialer: Dialer, acknowledge: Callable[[str], Awaitable[None]], previous: "Subscription | None"
+        self, dialer: Dialer, to_delivery: Callable[[bytes], Delivery], previous: "Subscription | None"
     ) -> None:
-        self._dialer, self._acknowledge, self._previous = dialer, acknowledge, previous
+        self._dialer, self._to_delivery, self._previous = dialer, to_delivery, previous
         self._reader = os.urandom(12).hex()
         self._socket: Socket | None = None
         self._ready: deque[Delivery] = deque()
@@ -81,7 +81,7 @@ class Subscription:
         for message in messages:
             reason = message.error and message.error.data.get("reason")
             if message.method == "delivery":
-                self._ready.append(Delivery(bytes(message.params), self._acknowledge))
+                self._ready.append(self._to_delivery(bytes(message.params)))
                 self._after = self._ready[-1].delivery_id
             elif "superseded" in (message.method, reason):
                 await self.end(Superseded())
