@@ -1,7 +1,7 @@
 # Each target makes a virtual environment of its own, so all that it needs is Python 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: bench booking-artifact demo mutants mixed-sim samples test test-integration test-lowest lint clean
+.PHONY: bench booking-artifact demo mutants mixed-sim samples test test-integration test-lowest test-recipes lint clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/sharness demo
@@ -44,6 +44,11 @@ samples: .venv-test/installed
 # .ci/run installs; and root, for the tests in network namespaces.
 test-integration: .venv-integration/installed .node/installed
 	.venv-integration/bin/pytest tests/integration $(ARGS)
+
+# Not part of CI: the two hosts are 700 MB. Each is the version that docs/waking/exec.md names.
+test-recipes: .venv-test/installed .node/installed
+	@PATH="$(CURDIR)/.node/runtime/node_modules/.bin:$$PATH" $(NPM_INSTALL) --prefix .node/recipes @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+	PATH="$(CURDIR)/.node/recipes/node_modules/.bin:$(CURDIR)/.node/runtime/node_modules/.bin:$$PATH" .venv-test/bin/pytest tests/recipes $(ARGS)
 
 # The commands of sharness-sim, on campaigns in which some Nodes run the released code. See CONTRIBUTING.md.
 mixed-sim: .venv-test/installed

@@ -98,5 +98,5 @@ def test_the_limits_page_has_every_limit_with_its_value():
 def test_every_limit_is_used():
     sources = [path for part in ("protocol", "actors", "sim") for path in (ROOT / part).rglob("*.py")]
     code = "".join(path.read_text() for path in sources if path.name != "limits.py")
-    used = set(re.findall(r"\b[A-Z_]+\b", code))
+    used = set(re.findall(r"\b[A-Z0-9_]+\b", code))
     assert [name for name in vars(limits) if name.isupper() and name not in used] == []

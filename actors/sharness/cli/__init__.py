@@ -32,6 +32,8 @@ _COMMANDS = {
         "decline": "ask_commands:decline",
         "inbox": "message_commands:inbox",
         "history": "message_commands:history",
+        "serve": "waking_commands:serve",
+        "a2a-gateway": "waking_commands:a2a_gateway",
         "mcp-config": "mcp_commands:mcp_config",
         "mcp-stdio": "mcp_commands:mcp_stdio",
         "skill": "mcp_commands:skill",

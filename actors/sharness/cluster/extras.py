@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from ..errors import ClusterError
 
-_MODULES = {"redis": "coredis", "postgres": "psycopg", "metrics": "prometheus_client"}
+_MODULES = {"a2a": "a2a", "redis": "coredis", "postgres": "psycopg", "metrics": "prometheus_client"}
 
 
 def require_extra(extra: str, option: str) -> None:

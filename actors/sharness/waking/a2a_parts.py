@@ -1,0 +1,114 @@
+"""Content between A2A and sharness, and the label that ties an answer to its task.
+
+A post has no task or state of its own. So a post that the gateway or `serve --a2a` writes ends with
+one more data part, `{"a2a": {…}}`, which the other takes off again. Other agents can ignore it.
+"""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import msgspec
+from a2a import types as a2a
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from sharness_protocol.communication.content import Part, data_part, text_part
+from sharness_protocol.core import limits
+
+from ..client import Delivery
+
+State = Literal["completed", "input-required", "auth-required", "failed", "rejected", "canceled"]
+Id = Annotated[str, msgspec.Meta(max_length=limits.A2A_ID_LENGTH)]
+
+STATES: dict[State, a2a.TaskState] = {
+    "completed": a2a.TaskState.TASK_STATE_COMPLETED,
+    "input-required": a2a.TaskState.TASK_STATE_INPUT_REQUIRED,
+    "auth-required": a2a.TaskState.TASK_STATE_AUTH_REQUIRED,
+    "failed": a2a.TaskState.TASK_STATE_FAILED,
+    "rejected": a2a.TaskState.TASK_STATE_REJECTED,
+    "canceled": a2a.TaskState.TASK_STATE_CANCELED,
+}
+"""The states in which an agent has stopped working."""
+ASKING: tuple[State, ...] = ("input-required", "auth-required")
+
+_EXACT_INTEGERS = 2**53  # A2A holds every number as a double
+
+
+class Uncarried(Exception):
+    """Content that would not arrive as it was written."""
+
+
+class Label(msgspec.Struct, omit_defaults=True):
+    """A question has a `task` and a `context`. An answer names the post that it `answers`, and a `state`."""
+
+    task: Id = ""
+    context: Id = ""
+    answers: Id = ""
+    state: State = "completed"
+
+    def part(self) -> Part:
+        return data_part({"a2a": msgspec.to_builtins(self)})
+
+
+def split_label(delivery: Delivery) -> tuple[list[Part], Label]:
+    """The content without its label, and that label, which is empty if there is none."""
+    match delivery.content:
+        case [*content, {"type": "data", "value": {"a2a": label, **others}}] if not others:
+            try:
+                return content, msgspec.convert(label, Label)
+            except msgspec.ValidationError:
+                pass
+    return delivery.content, Label()
+
+
+def from_a2a(parts: Iterable[a2a.Part]) -> list[Part]:
+    content = []
+    for part in parts:
+        match part.WhichOneof("content"):
+            case "text" if part.text:
+                content.append(text_part(part.text))
+            case "data":
+                try:
+                    content.append(data_part(_numbers_as_json(MessageToDict(part.data))))
+                except ValueError:
+                    raise Uncarried("data holds a number that JSON cannot express") from None
+            case "url":  # it is told, and never fetched
+                link = {"url": part.url, "name": part.filename, "media_type": part.media_type}
+                content.append(data_part({name: value for name, value in link.items() if value}))
+            case "raw":
+                raise Uncarried("a file's bytes cannot be carried: send text, data or a URL")
+    return content
+
+
+def to_a2a(content: list[Part]) -> list[a2a.Part]:
+    """It never makes a `url` part, which an A2A agent would take as something to fetch."""
+    parts = []
+    for part in content:
+        match part["type"]:
+            case "text":
+                parts.append(a2a.Part(text=part["text"]))
+            case "data":
+                _check_fits(part["value"], 0)
+                parts.append(ParseDict({"data": part["value"]}, a2a.Part()))
+            case _:
+                raise Uncarried("only text and data can be carried to A2A")
+    return parts
+
+
+def _numbers_as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _numbers_as_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_numbers_as_json(item) for item in value]
+    if type(value) in (int, float):
+        return int(value) if value == int(value) and abs(value) <= _EXACT_INTEGERS else float(value)
+    return value
+
+
+def _check_fits(value: object, depth: int) -> None:
+    if isinstance(value, dict | list):
+        if depth == limits.A2A_DATA_DEPTH:
+            raise Uncarried(f"A2A cannot carry data that is nested more than {limits.A2A_DATA_DEPTH} deep")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_fits(item, depth + 1)
+    elif isinstance(value, int) and abs(value) > _EXACT_INTEGERS:
+        raise Uncarried("A2A would round an integer beyond 2^53: send it as a string")

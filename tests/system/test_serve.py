@@ -1,0 +1,120 @@
+"""`sharness serve` as a real process, killed at the worst moments."""
+
+import json
+import os
+import queue
+import signal
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from standardwebhooks import Webhook
+
+from real import PATIENCE, ROOT, Background, alive, refusal, run, texts, until, up
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    with up(tmp_path_factory.mktemp("pair"), "alice", "bob") as running:
+        yield running
+
+
+def serving(pair, *options):
+    command = Background("serve", "--as", "bob", "--dir", pair.dir, "--reply", *options)
+    command.expect("Ready")
+    return command
+
+
+def ask(pair, text):
+    return pair.tool("alice", "send_message", to="agent:bob", text=text)["post_id"]
+
+
+def replies_since(pair, post_id):
+    """Once bob has nothing left to do."""
+    until(lambda: pair.history("bob", "agent:alice")[-1]["sender"] == "agent:bob", "a reply")
+    until(lambda: not pair.tool("bob", "read_inbox")["deliveries"], "the acknowledgments")
+    posts = pair.history("bob", "agent:alice")
+    return texts(posts[[post["post_id"] for post in posts].index(post_id) + 1 :])
+
+
+def test_a_shell_script_answers_once_across_kills(pair, tmp_path):
+    (script := tmp_path / "agent.sh").write_text(
+        f"""cd '{tmp_path}'; echo $$ >> pids
+        until [ -e go ]; do sleep 0.05; done
+        echo "run $(wc -l < pids)" """
+    )
+    pids = tmp_path / "pids"
+    with serving(pair, "--exec", f"sh '{script}'") as first:
+        post_id = ask(pair, "hello")
+        pid = int(until(lambda: pids.exists() and pids.read_text()))
+        first.stop(signal.SIGKILL)
+    until(lambda: not alive(pid), "the script to die with its server")
+
+    # While alice is frozen, the reply is stored and the delivery is not yet acknowledged.
+    with serving(pair, "--exec", f"sh '{script}'") as second:
+        until(lambda: len(pids.read_text().split()) == 2)
+        os.kill(pair.actor("alice")["pid"], signal.SIGSTOP)
+        try:
+            (tmp_path / "go").touch()
+            until(lambda: pair.tool("bob", "status")["outbox"], "the reply to be stored")
+            second.stop(signal.SIGKILL)
+        finally:
+            os.kill(pair.actor("alice")["pid"], signal.SIGCONT)
+    with serving(pair, "--exec", f"sh '{script}'") as third:
+        assert [text.split() for text in replies_since(pair, post_id)] == [["run", "2"]]
+        assert third.stop() == 0
+
+
+def test_a_webhook_answers_once_across_a_kill(pair):
+    requests, answers = queue.Queue(), queue.Queue()
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            Webhook((pair.dir / "agents/bob/webhook.secret").read_text()).verify(body, dict(self.headers))
+            requests.put((self.headers["webhook-id"], json.loads(body)["post_id"]))
+            answer = answers.get(timeout=PATIENCE)
+            with suppress(ConnectionError):
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(answer)
+            requests.task_done()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://localhost:{server.server_port}/"
+        with serving(pair, "--webhook", url) as first:
+            post_id = ask(pair, "hello")
+            request = requests.get(timeout=PATIENCE)
+            first.stop(signal.SIGKILL)
+        answers.put(b"unheard")
+        requests.join()
+        with serving(pair, "--webhook", url):
+            assert requests.get(timeout=PATIENCE) == request and request[1] == post_id
+            answers.put(b"heard")
+            assert replies_since(pair, post_id) == ["heard"]
+        server.shutdown()
+
+
+def test_the_example_receiver_replies_and_a_second_reader_ends_the_first(pair, tmp_path):
+    (secret := tmp_path / "secret").write_text("whsec_" + "A" * 32 + "\n")
+    with Background(ROOT / "examples/waking/webhook_receiver.py", secret, 0, program="python") as receiver:
+        url = receiver.expect("listening at ")
+        with serving(pair, "--webhook", url, "--secret-file", secret) as first:
+            assert replies_since(pair, ask(pair, "one two three")) == ["Words: 3"]
+            with serving(pair, "--exec", "true"):
+                assert first.process.wait(PATIENCE) == 1
+            assert first.output.splitlines()[-1].endswith("run only one for each agent")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--exec", "true", "--webhook", "http://localhost/"], "one of --exec"),
+        (["--webhook", "localhost:8000/hook"], "write it in full"),
+        (["--webhook", "http://hooks.invalid/"], "use https://"),
+    ],
+)
+def test_a_wrong_command_line_is_one_line(options, cause):
+    assert cause in refusal(run("serve", *options))  # with no cluster, so that nothing can be sent
