@@ -9,6 +9,7 @@ from websockets.trio.client import connect as open_websocket
 
 from sharness.attach.server import serve_attach
 from sharness.attach.tokens import Tokens
+from sharness.attention.notice_source import NoticeSource
 from sharness.client import connect
 from sharness.client.tool_calls import call_tool
 from sharness.history.gated_export import GatedExporter
@@ -16,6 +17,7 @@ from sharness.policy_io.live import LivePolicy
 from sharness.runtime.actor import Actor
 from sharness.runtime.sqlite import SqliteDisk
 from sharness.runtime.websocket import WebsocketNetwork
+from sharness.state.folders import ActorFolder
 from sharness_protocol.communication.router import Router
 from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint.api import Register
@@ -55,6 +57,7 @@ class Agent:
                 where = {"store": self.store, "search_index": self.index, "port": self.port}
                 no_policy = LivePolicy(self.store.with_suffix(".toml"))
                 where["exporter"] = GatedExporter(self.name, "", REGISTRY.signing_key, self.store, no_policy)
+                where["notices"] = NoticeSource(self.actor, where["exporter"], ActorFolder(self.store.parent))
                 attach = partial(
                     serve_attach, self.actor, name=self.name, tokens=lambda: self.tokens, **where
                 )

@@ -68,7 +68,8 @@ class CheckProcess(Watcher):
 
             def tell() -> None:
                 if host.up and host.lives == life:
-                    host.step(Verdict(screen.id, said.allow, said.reason))
+                    allow = False if said.allow == "ask" else said.allow
+                    host.step(Verdict(screen.id, allow, said.reason, ask=said.allow == "ask"))
 
             model.schedule(f"verdict {host.name}", host.name, 0, tell)
 

@@ -186,5 +186,12 @@ async def test_a_port_in_use_is_an_os_error(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(OSError, match="in use"):
         port = taken.getsockname()[1]
         await serve_attach(
-            None, name="a", store=tmp_path, search_index=tmp_path, exporter=None, tokens=None, port=port
+            None,
+            name="a",
+            store=tmp_path,
+            search_index=tmp_path,
+            exporter=None,
+            notices=None,
+            tokens=None,
+            port=port,
         )

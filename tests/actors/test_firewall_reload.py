@@ -144,7 +144,7 @@ async def test_a_check_with_no_verdict_gets_the_default(tmp_path, default):
         assert held == {
             "slow": "check.default: no verdict before the deadline",
             "raise": "check.default: the check raised ValueError",
-            "vague": "check.default: the check returned str, not True or False",
+            "vague": "check.default: the check returned str, not True, False or 'ask'",
         }
 
 

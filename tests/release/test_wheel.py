@@ -50,6 +50,6 @@ def test_every_import_is_a_declared_dependency():
 
     extras = PROJECT["project"]["optional-dependencies"]
     declared = PROJECT["project"]["dependencies"] + extras["redis"] + extras["postgres"] + extras["metrics"]
-    declared += extras["a2a"]
+    declared += extras["a2a"] + extras["notify"]
     installed = {**packages_distributions(), "a2a": ["a2a-sdk"], "google": ["protobuf"]}  # not in this venv
     assert {spelt(installed.get(module, [module])[0]) for module in imported} == set(map(spelt, declared))

@@ -9,6 +9,7 @@ import trio
 
 from sharness_protocol.core import limits
 
+from ..attention.notice_source import NoticeSource
 from ..history.archive import Archive
 from ..history.gated_export import GatedExporter
 from ..runtime.actor import Actor
@@ -30,6 +31,7 @@ async def serve_attach(
     store: Path,
     search_index: Path,
     exporter: GatedExporter,
+    notices: NoticeSource,
     tokens: Callable[[], Tokens],
     port: int,
     task_status: trio.TaskStatus[int] = trio.TASK_STATUS_IGNORED,
@@ -45,7 +47,7 @@ async def serve_attach(
         closing(Archive(store, search_index, name)) as archive,
     ):
         async with trio.open_nursery() as nursery:
-            http = HttpServer(Context(actor, name, archive, exporter), tokens, nursery)
+            http = HttpServer(Context(actor, name, archive, exporter, notices), tokens, nursery)
             websocket = WebsocketServer(actor, name, tokens)
 
             async def serve(stream: ClientStream) -> None:
@@ -54,5 +56,6 @@ async def serve_attach(
                 await (websocket if is_websocket else http).serve(stream)
 
             nursery.start_soon(archive.keep_indexed)
+            nursery.start_soon(notices.run)
             task_status.started(bound.getsockname()[1])
             await serve_connections([trio.SocketListener(listening)], serve, limits.ATTACH_CONNECTIONS, _BUSY)

@@ -106,3 +106,13 @@ def _print_work(reports: dict[str, Status | _Silent]) -> None:
     if problems:
         print()
         print_table(("Agent", "Subject", "Problem"), problems)
+    needs = [
+        (name, notice.line(name))
+        for name, report in reports.items()
+        if isinstance(report, Status)
+        for notice in report.notices
+        if notice.kind != "problem"
+    ]
+    if needs:
+        print()
+        print_table(("Agent", "Needs you"), needs)

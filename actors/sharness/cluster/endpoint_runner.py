@@ -17,6 +17,8 @@ from sharness_protocol.identity.keys import Keys
 
 from ..attach.server import serve_attach
 from ..attach.tokens import Tokens
+from ..attention.notice_source import NoticeSource
+from ..attention.notifier import Notifier, telling_of_damage
 from ..errors import ClusterError
 from ..history.gated_export import GatedExporter
 from ..keeping.repairing import mend
@@ -59,8 +61,14 @@ async def _live(folder: ActorFolder, probe: Probe, connected: bool, ready: Calla
     exporter = GatedExporter(
         settings.name, settings.principal, bytes.fromhex(settings.registry_key), folder.store, live
     )
-    async with open_endpoint(folder, settings, live, probe.note) as actor, trio.open_nursery() as nursery:
+    async with (
+        telling_of_damage(settings.name, folder),
+        open_endpoint(folder, settings, live, probe.note) as actor,
+        trio.open_nursery() as nursery,
+    ):
         probe.inspect = partial(_inspect, actor)
+        notices = NoticeSource(actor, exporter, folder)
+        nursery.start_soon(Notifier(settings.name, folder).run, notices, live)
         attach = partial(
             serve_attach,
             actor,
@@ -68,6 +76,7 @@ async def _live(folder: ActorFolder, probe: Probe, connected: bool, ready: Calla
             store=folder.store,
             search_index=folder.search_index,
             exporter=exporter,
+            notices=notices,
             tokens=tokens,
             port=settings.port,
         )

@@ -62,4 +62,5 @@ class GatedExporter:
         members = tuple(sorted({self.name, recipient or self.name}))
         content = post.content if post.control is None else [*post.content, data_part(post.control)]
         screening = Screening("disclose", Subject(self.name, self.principal, members, content))
-        return rule_of(policy.check, trio.from_thread.run(self.live.screen, screening))
+        outcome = trio.from_thread.run(self.live.screen, screening, True)
+        return None if outcome[0] == "ask" else rule_of(policy.check, outcome)  # it is the owner who exports

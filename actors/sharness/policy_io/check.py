@@ -9,11 +9,13 @@ import subprocess
 import sys
 from itertools import count
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import trio
 
 from sharness_protocol.core import limits
+from sharness_protocol.endpoint.gatekeeper import ASKS
 from sharness_protocol.firewall.policy import Check, Gate, Subject
 
 from ..errors import ClusterError
@@ -21,8 +23,8 @@ from ..runtime.supervisor import Supervised
 from .owner_files import read_saved
 from .worker import LATE, Answer, CheckedPost, Program, Question
 
-Outcome = tuple[bool | None, str]
-"""Allow, deny, or None for no verdict; and why."""
+Outcome = tuple[bool | Literal["ask"] | None, str]
+"""Allow, deny, ask the owner, or None for no verdict; and why."""
 
 
 def check_path(policy_path: Path, check: Check) -> Path:
@@ -39,6 +41,8 @@ def rule_of(check: Check, outcome: Outcome) -> str | None:
     allow, reason = outcome
     if allow is None:
         return None if check.default == "allow" else f"check.default: {reason}"
+    if allow == "ask":
+        return f"{ASKS}: {reason or 'no reason given'}"
     return None if allow else f"check: {reason or 'denied'}"
 
 
@@ -62,9 +66,11 @@ class OwnerCheck:
             name = f"the check in {self.program.path}"
             await Supervised(name, self._life, max_restarts=sys.maxsize).run(task_status=task_status)
 
-    async def ask(self, gate: Gate, subject: Subject, seconds: float) -> Outcome:
+    async def ask(self, gate: Gate, subject: Subject, seconds: float, proof: bool = False) -> Outcome:
         members = [f"agent:{name}" for name in subject.members]
-        post = CheckedPost(gate, f"agent:{subject.sender}", subject.principal, members, subject.content)
+        post = CheckedPost(
+            gate, f"agent:{subject.sender}", subject.principal, members, subject.content, proof
+        )
         call = _Call(post, trio.current_time() + seconds)
         with trio.move_on_at(call.deadline):
             await self._submit.send(call)

@@ -6,8 +6,9 @@ import trio
 from msgspec import Struct
 
 from sharness_protocol.communication.content import parse_content
+from sharness_protocol.endpoint.gatekeeper import ASKS
 from sharness_protocol.firewall.credentials import parse_claim
-from sharness_protocol.firewall.policy import Check, Gate, Subject
+from sharness_protocol.firewall.policy import Check, Gate, Subject, parse_policy
 from sharness_protocol.identity.addresses import parse_address
 
 from .check import OwnerCheck, read_program, rule_of
@@ -27,9 +28,13 @@ class Sample(Struct, frozen=True):
     claims: list[str]
 
 
-def try_policy(path: Path, sample: Sample) -> dict[str, dict[str, str | None]]:
-    """Each gate's `action`, and the `rule` that fired. Raises `ClusterError` or `Failure`."""
-    policy = with_own_secrets(read_policy(path)[0], own_secrets(path.parent))
+def try_policy(path: Path, sample: Sample, draft: str | None = None) -> dict[str, dict[str, str | None]]:
+    """Each gate's `action`, and the `rule` that fired. Raises `ClusterError` or `Failure`.
+
+    A `draft` stands in for the file's text, and can raise `PolicyError`.
+    """
+    policy = read_policy(path)[0] if draft is None else parse_policy(draft)
+    policy = with_own_secrets(policy, own_secrets(path.parent))
     content, claims = parse_content(sample.text), set(map(parse_claim, sample.claims))
     members = parse_address(sample.address or f"agent:{sample.peer}", sample.me)
     inbound = Subject(sample.peer, sample.principal, tuple(sorted({*members, sample.peer})), content)
@@ -44,10 +49,11 @@ def try_policy(path: Path, sample: Sample) -> dict[str, dict[str, str | None]]:
         due = [gate for gate in sorted(policy.check.gates) if rules[gate] is None]
         subjects = {gate: outbound if gate == "disclose" else inbound for gate in due}
         rules |= trio.run(_screen, path, policy.check, subjects)
-    return {
-        gate: {"action": "allowed" if rule is None else _ACTIONS[gate], "rule": rule}
-        for gate, rule in rules.items()
-    }
+    actions = {gate: "allowed" if rule is None else _ACTIONS[gate] for gate, rule in rules.items()}
+    rule = rules["disclose"]
+    if (rule is None or rule.startswith(ASKS)) and (question := policy.disclose.question(outbound) or rule):
+        actions["disclose"], rules["disclose"] = "asked", question
+    return {gate: {"action": actions[gate], "rule": rule} for gate, rule in rules.items()}
 
 
 async def _screen(path: Path, check: Check, subjects: dict[Gate, Subject]) -> dict[str, str | None]:

@@ -27,7 +27,7 @@ class LivePolicy:
         self.sha256: str | None = None
         """Of the file that `policy` came from, so that an owner can tell when an edit is in force."""
         self.on_change: Callable[[PolicyChanged], None] = lambda _: None
-        self._path = path
+        self.path = path
         self._check: OwnerCheck | None = None
         self._seen: dict[Path, Stamp] = {path: None}  # the policy, and the check that it names
         self._error: str | None = None
@@ -44,14 +44,15 @@ class LivePolicy:
                 await trio.sleep(limits.POLICY_POLL)
                 if unfinished or self._changed():
                     unfinished = await self._reload()
-                if self.policy.disclose.deny_secrets and own_secrets(self._path.parent) != self._secrets:
+                if self.policy.disclose.deny_secrets and own_secrets(self.path.parent) != self._secrets:
                     self._enforce(self.policy)
                     self.on_change(PolicyChanged(policy=self.policy, error=self._error))
 
-    async def screen(self, screening: Screening) -> Outcome:
+    async def screen(self, screening: Screening, proof: bool = False) -> Outcome:
         if self._check is None or self.policy.check is None:
             return None, "no check is loaded"
-        return await self._check.ask(screening.gate, screening.subject, self.policy.check.deadline_seconds)
+        seconds = self.policy.check.deadline_seconds
+        return await self._check.ask(screening.gate, screening.subject, seconds, proof)
 
     def _changed(self) -> bool:
         return any(stamp(path) != seen for path, seen in self._seen.items())
@@ -85,7 +86,7 @@ class LivePolicy:
         self.sha256 = sha256
 
     def _enforce(self, policy: Policy) -> None:
-        self._secrets = own_secrets(self._path.parent)
+        self._secrets = own_secrets(self.path.parent)
         self.policy = with_own_secrets(policy, self._secrets)
 
     async def _read_at_rest(self) -> tuple[Policy, str, Program | None]:
@@ -105,12 +106,12 @@ class LivePolicy:
         return all(path in before and stamp(path) == before[path] for path in self._seen)
 
     def _read(self) -> tuple[Policy, str, Program | None]:
-        if self._seen[self._path] is None:
+        if self._seen[self.path] is None:
             raise ClusterError(
-                f"{self._path} is gone, and the next start would allow everything: "
+                f"{self.path} is gone, and the next start would allow everything: "
                 "put it back, or save an empty file to allow everything now"
             )
-        policy, sha256 = read_policy(self._path)
-        named = [check_path(self._path, policy.check)] if policy.check else []
-        self._seen = {path: self._seen.get(path) for path in (self._path, *named)}
-        return policy, sha256, read_program(self._path, policy.check) if policy.check else None
+        policy, sha256 = read_policy(self.path)
+        named = [check_path(self.path, policy.check)] if policy.check else []
+        self._seen = {path: self._seen.get(path) for path in (self.path, *named)}
+        return policy, sha256, read_program(self.path, policy.check) if policy.check else None

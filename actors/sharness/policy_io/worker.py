@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import anyio
 import anyio.to_thread
@@ -34,6 +34,8 @@ class CheckedPost(Struct, frozen=True):
     principal: str
     members: list[str]
     content: list[Part]
+    proof: bool = False
+    """At `disclose`: the owner is exporting this post in a proof, as opposed to the agent sending it."""
 
     @property
     def text(self) -> str:
@@ -64,7 +66,7 @@ class Answer(Struct, frozen=True):
     """The first one, with id 0, says whether the program loaded."""
 
     id: int
-    allow: bool | None
+    allow: bool | Literal["ask"] | None
     reason: str = ""
 
 
@@ -110,11 +112,11 @@ async def judge(function: Callable[[CheckedPost], object], question: Question) -
         # The message may quote the post, and a reason is shown to the agent.
         return Answer(question.id, None, f"the check raised {type(error).__name__}")
     match result:
-        case bool(allow):
+        case bool() | "ask" as allow:
             return Answer(question.id, allow)
-        case (bool(allow), str(reason)):
+        case (bool() | "ask" as allow, str(reason)):
             return Answer(question.id, allow, reason[:200].encode(errors="replace").decode())
-    return Answer(question.id, None, f"the check returned {type(result).__name__}, not True or False")
+    return Answer(question.id, None, f"the check returned {type(result).__name__}, not True, False or 'ask'")
 
 
 def _listen(incoming: BinaryIO, lines: queue.SimpleQueue[bytes]) -> None:

@@ -55,6 +55,7 @@ class ActorFolder:
         self.key = path / "private.key"
         self.store = path / "store.db"
         self.policy = path / "policy.toml"
+        self.notices = path / "notices.json"
         self.search_index = path / "search.db"
         self.recordings = path / "recordings"
         self.database = path / "database.json"

@@ -8,6 +8,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api
 from sharness_protocol.identity.cards import Card
 
+from ..attention.owner_notices import Notice
 from .toolkit import Context, JsonObject, Paged, about, tool
 
 ShownCard = dict[str, str]
@@ -33,17 +34,18 @@ class Status(api.Status, frozen=True):
     policy_sha256: str | None
     pending_deliveries: int
     held_deliveries: int
+    notices: list[Notice] = []  # noqa: RUF012 (msgspec copies it)
 
 
 @tool("owner", read_only=True)
 async def status(context: Context) -> Status:
     """Show this endpoint's address and card, whether it reaches the Router and Registry, which
     conversations have unsent posts and whom they wait for, how many deliveries are pending or held,
-    and any problems."""
+    any problems, and the `notices` of what needs the owner."""
     policy = context.exporter.live.sha256  # first, so that the Node has it by the answer
-    found = await context.actor.call(api.GetStatus())
+    found, notices = await context.notices.look()
     pending, held = await context.archive.waiting()
-    shown: JsonObject = asdict(found) | {"card": found.card and _card(found.card)}
+    shown: JsonObject = asdict(found) | {"card": found.card and _card(found.card), "notices": notices}
     return Status(**shown, policy_sha256=policy, pending_deliveries=pending, held_deliveries=held)
 
 

@@ -18,6 +18,7 @@ from msgspec import Struct
 from sharness_protocol.core.failures import Failure
 
 if TYPE_CHECKING:
+    from ..attention.notice_source import NoticeSource
     from ..history.archive import Archive
     from ..history.gated_export import GatedExporter
     from ..runtime.actor import Actor
@@ -36,6 +37,7 @@ class Context(Struct, frozen=True):
     name: str
     archive: "Archive"
     exporter: "GatedExporter"
+    notices: "NoticeSource"
 
 
 class Paged(Struct, kw_only=True):

@@ -242,6 +242,13 @@ class Contracts(Struct, frozen=True):
         return hashed in self.accept or proposer in self.accept_from
 
 
+class Notify(Struct, frozen=True):
+    """Where the endpoint's host sends word of what needs the owner. No Node reads this."""
+
+    urls: Annotated[tuple[str, ...], Meta(max_length=limits.NOTIFY_URLS)] = ()
+    include_text: bool = False
+
+
 class Policy(Struct, frozen=True):
     """The default allows everything, with the loop breaker on."""
 
@@ -254,3 +261,4 @@ class Policy(Struct, frozen=True):
     loop_breaker: LoopBreaker = LoopBreaker()
     check: Check | None = None
     contracts: Contracts = Contracts()
+    notify: Notify = Notify()

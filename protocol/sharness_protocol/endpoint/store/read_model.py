@@ -8,6 +8,7 @@ from ...core import limits
 from ...core.encoding import ordinal
 from ...core.node import Rows, prefix_end
 from ...identity.cards import Card
+from ...norms.ledger import Contracts
 from . import tables as t
 from .rows import Summary
 
@@ -35,6 +36,9 @@ class ReadModel:
         while rows := self._reader.scan(key, prefix_end(t.SUMMARIES.prefix), _ROWS_PER_READ):
             yield from ((address.decode(), summary) for address, summary in t.SUMMARIES.all(rows).items())
             key = max(rows) + b"\0"
+
+    def contracts(self, conversation: bytes) -> Contracts | None:
+        return self._get(t.CONTRACTS, b"", conversation)
 
     def record(self, conversation: bytes, height: int) -> CertifiedRecord | None:
         return self._get(t.RECORDS, ordinal(height), conversation)

@@ -1,0 +1,1 @@
+"""What needs an owner: finding it, telling of it, and the log of what an agent did."""

@@ -1,0 +1,75 @@
+"""When notices are told, what is stuck, and how `block` edits a policy."""
+
+import time
+
+import pytest
+
+import sharness
+from sharness.attention.notice_finder import NoticeFinder
+from sharness.attention.owner_notices import Notice, Pacer, problem
+from sharness.errors import ClusterError
+from sharness.history.reader import History
+from sharness.policy_io.editing import set_blocked
+from sharness.policy_io.owner_files import read_policy
+from sharness_protocol.core import limits
+from sharness_protocol.endpoint import api
+
+
+def held(newest):
+    return Notice("held", "held", "", [str(newest)])
+
+
+def test_a_flood_is_told_ever_more_rarely_and_the_next_thing_after_it_soon():
+    pacer = Pacer()
+    told = [second for second in range(200) if pacer.due([held(second)], second)]
+    assert told == [0, 5, 15, 35, 75, 155]
+    assert pacer.due([], 200) == []
+    assert pacer.due([held("next")], 201) == [held("next")]
+    assert pacer.due([held("next")], 10_000) == []
+
+
+def test_a_link_that_is_down_for_a_moment_is_not_told():
+    pacer, down = Pacer(), problem("router", "not connected")
+    assert pacer.due([down], 0) == pacer.due([], 1) == pacer.due([down], 2) == []
+    assert pacer.due([down], pacer.next_at) == [down]
+
+
+async def test_a_post_is_stuck_only_after_a_while(tmp_path):
+    async with sharness.open_cluster(["ann", "ben"], tmp_path):
+        pass
+    (tmp_path / "agents/ben").rename(tmp_path / "away")
+    async with sharness.open_cluster([], tmp_path) as cluster, cluster.connect("ann") as ann:
+        with pytest.raises(sharness.SendError, match="still waiting"):
+            await ann.send("agent:ben", "anyone?", timeout=0.2)
+    status = api.Status("agent:ann", None, True, True, [api.Stalled("agent:ben", 1, ["agent:ben"])], {})
+    with History(tmp_path / "agents/ann/store.db", "ann") as history:
+        finder = NoticeFinder(history, "ann", bytes.fromhex(cluster.registry.key), False)
+        assert finder.notices(status, time.time()) == []
+        [stuck] = finder.notices(status, time.time() + limits.STUCK_SEND)
+    assert stuck.text == "Sending to agent:ben is stuck, with 1 post unsent, waiting for agent:ben"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# kept",
+        '\ufeff[sign] # kept\r\ndeny = "eve"\r\n',
+        '[sign]\ndeny = [\n  "agent:eve", # kept\n]\n[disclose]\n',
+        'sign.deny = ["eve"] # kept\nprocess = { deny_text = ["x"] }\n',
+    ],
+)
+def test_blocking_edits_a_policy_however_it_is_laid_out(tmp_path, text):
+    (path := tmp_path / "policy.toml").write_bytes(text.encode())
+    before = read_policy(path)[0].sign.deny
+    assert set_blocked(path, "mal", True) and not set_blocked(path, "mal", True)
+    policy = read_policy(path)[0]
+    assert (policy.sign.deny, policy.process.deny) == (before | {"mal"}, {"mal"})
+    assert set_blocked(path, "mal", False)
+    assert read_policy(path)[0].sign.deny == before and "# kept" in path.read_text()
+
+
+def test_a_broken_policy_is_left_alone(tmp_path):
+    (path := tmp_path / "policy.toml").write_text("[sign]\ndenny = []")
+    with pytest.raises(ClusterError, match="line 2"):
+        set_blocked(path, "mal", True)
+    assert path.read_text() == "[sign]\ndenny = []"
