@@ -5,13 +5,18 @@ import json
 import re
 
 import pytest
+from msgspec import Struct
+from msgspec.structs import replace
 
 from sharness_protocol.core import limits
+from sharness_protocol.identity.cards import Card
 from sharness_sim.engine.run import simulate
 from sharness_sim.engine.scenario import Inputs, ResourceBudget, Scenario
-from sharness_sim.inspection import as_html, as_text
+from sharness_sim.inspection import as_html, as_text, watching_lies
 from sharness_sim.inspection.repeats import Fold, find_folds
-from sharness_sim.simulated_cluster import Cluster
+from sharness_sim.scenarios import SCENARIOS
+from sharness_sim.simulated_cluster import Cluster, card_of
+from sharness_sim.wiretap import Wiretap
 from traced_runs import (
     HOSTILE,
     Script,
@@ -154,6 +159,26 @@ def test_every_commit_is_marked_and_no_message_is_only_bytes():
     )
     assert any(message["lost"] for message in data["messages"])
     assert all(message["why"] for message in data["messages"] if not message["arrived"])
+
+
+def test_a_kind_of_message_that_has_no_words_is_told_by_its_fields(monkeypatch):
+    class Handover(Struct):
+        card: Card
+        digest: bytes
+        chunks: tuple[bytes, ...]
+
+    scenario, run = of_cluster(retrying)
+    message, opened = Handover(card_of("ann"), bytes(32), (bytes(900),)), Wiretap.open
+    monkeypatch.setattr(Wiretap, "open", lambda *given: (t := opened(*given)) and replace(t, message=message))
+    cargo = next(c for c in data_of(as_html(scenario, run))["cargoes"] if c["kinds"] == ["handover"])
+    assert cargo["fields"][4:] == ["card", "the card of ann", "digest", "000000", "chunks", "900 bytes"]
+
+
+def test_watching_for_lies_changes_no_step_of_a_run_of_real_actors():
+    [actors] = [scenario for scenario in SCENARIOS if scenario.name == "actors"]
+    actors = replace(actors, budget=ResourceBudget(actions=150))
+    plain, watched = (simulate(s, Inputs(3), Script(), trace=True) for s in (actors, watching_lies(actors)))
+    assert any(step.handled for step in plain.trace.steps) and watched.trace.steps == plain.trace.steps
 
 
 def test_text_names_a_faulty_member_and_its_lies():

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from sharness_protocol.core import node as n
 
 from ..engine.conditions import Watcher
+from ..engine.host import Host
 from ..engine.mistakes import require_plain
 from ..engine.model import SystemModel
 from ..engine.scenario import Scenario
@@ -62,7 +63,8 @@ class _Listener(Watcher):
 
     def stepped(self, node: str, event: n.Event, effects: object) -> None:
         first = isinstance(event, n.Boot) and node not in self._trace.faulty
-        if first and isinstance(self._model.host(node).node, FaultyMember | LyingRouter):
+        host = self._model.processes.get(node)  # a Node that a real actor runs has no Host
+        if first and isinstance(host, Host) and isinstance(host.node, FaultyMember | LyingRouter):
             self._trace.faulty.append(node)
 
 
