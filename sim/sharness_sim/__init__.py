@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from .bug_finding.runner import Runner
     from .cluster_owner import Owner
     from .engine.tasks import choose
+    from .incidents import Incident, IncidentError, Reenactment, read_incident
     from .simulated_cluster import Cluster
     from .wiretap import describe
 else:
@@ -66,6 +67,10 @@ else:
     _LATE = {
         "choose": ".engine.tasks",
         "Cluster": ".simulated_cluster",
+        "Incident": ".incidents",
+        "IncidentError": ".incidents",
+        "Reenactment": ".incidents",
+        "read_incident": ".incidents",
         "Owner": ".cluster_owner",
         "Runner": ".bug_finding.runner",
         "describe": ".wiretap",
@@ -101,6 +106,8 @@ __all__ = [
     "FaultPolicy",
     "Finding",
     "Heal",
+    "Incident",
+    "IncidentError",
     "Inputs",
     "Lose",
     "Message",
@@ -110,6 +117,7 @@ __all__ = [
     "Owner",
     "Pause",
     "Quiescence",
+    "Reenactment",
     "RegressionCheck",
     "ReplayArtifact",
     "ReplayCompatibility",
@@ -139,6 +147,7 @@ __all__ = [
     "describe",
     "explore",
     "own",
+    "read_incident",
     "replay",
     "simulate",
 ]

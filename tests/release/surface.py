@@ -34,6 +34,8 @@ MODULES = {
 HANDED_OUT = {
     "sharness.Cluster": "dir agents registry router connect",
     "sharness.HarnessEndpoint": "send messages",
+    "sharness_sim.Incident": None,
+    "sharness_sim.Reenactment": None,
     "sharness_protocol.institutions.proofs.Comparison": None,
     "sharness_protocol.institutions.proofs.ContradictionReport": None,
     "sharness_protocol.institutions.proofs.HistoryReport": None,
