@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from integration.browser import browser, page  # noqa: F401 (fixtures)
+from integration.consoles import office  # noqa: F401 (a fixture)
 from real import ROOT
 
 _PATIENCE = 300

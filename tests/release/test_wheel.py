@@ -29,6 +29,7 @@ def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
     assert held >= {
         "sharness/SKILL.md",
         "sharness/backends/feed.lua",
+        "sharness/console/page/index.html",
         "sharness/contract_library/negotiation.toml",
         "sharness_sim/inspection/assets/page.html",
     }

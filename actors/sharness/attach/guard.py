@@ -13,7 +13,7 @@ from .tokens import Tokens
 
 # Any port will do, so that a tunnel works. DNS rebinding needs a foreign name.
 _LOOPBACK = r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?"
-_HOST = re.compile(_LOOPBACK, re.IGNORECASE | re.ASCII)
+LOOPBACK_HOST = re.compile(_LOOPBACK, re.IGNORECASE | re.ASCII)
 _ORIGIN = re.compile(f"https?://{_LOOPBACK}", re.IGNORECASE | re.ASCII)
 
 
@@ -52,7 +52,7 @@ def admit(tokens: Callable[[], Tokens], headers: Iterable[tuple[str, str]]) -> P
     found: dict[str, list[str]] = {"host": [], "origin": [], "authorization": []}
     for name, value in headers:
         found.get(name.lower(), []).append(value)
-    if len(found["host"]) != 1 or not _HOST.fullmatch(found["host"][0]):
+    if len(found["host"]) != 1 or not LOOPBACK_HOST.fullmatch(found["host"][0]):
         raise Refusal(HTTPStatus.FORBIDDEN, "The Host must be 127.0.0.1 or localhost.")
     if not all(_ORIGIN.fullmatch(origin) for origin in found["origin"]):
         raise Refusal(HTTPStatus.FORBIDDEN, "Pages from other origins may not use this endpoint.")

@@ -24,7 +24,7 @@ async def serve_tool(context: Context, role: Role, scope: Asgi, receive: Receive
 
     async with trio.open_nursery() as nursery:
         try:
-            arguments = await _arguments(scope, receive)
+            arguments = await read_arguments(scope, receive)
             nursery.start_soon(give_up_with_the_caller)
             tool = find_tool(role, scope["path"].removeprefix(PREFIX))
             status, answer = 200, await run_tool(context, tool, arguments)
@@ -40,7 +40,7 @@ async def serve_tool(context: Context, role: Role, scope: Asgi, receive: Receive
         nursery.cancel_scope.cancel()
 
 
-async def _arguments(scope: Asgi, receive: Receive) -> JsonObject:
+async def read_arguments(scope: Asgi, receive: Receive) -> JsonObject:
     body, more = bytearray(), True
     while more:
         message = await receive()

@@ -39,6 +39,7 @@ _COMMANDS = {
         "skill": "mcp_commands:skill",
     },
     "As an owner": {
+        "console": "console_command:console",
         "watch": "attention_commands:watch",
         "log": "attention_commands:log",
         "approvals": "approval_commands:approvals",

@@ -114,4 +114,5 @@ def _move(folder: StateFolder, port: int) -> None:
 
 def _announce(folder: StateFolder, agents: dict[str, Agent]) -> None:
     print_table(("Agent", "Websocket", "MCP"), ((name, at.ws_url, at.mcp_url) for name, at in agents.items()))
-    print(f"\nReady, with state in {printable(str(folder.path))}. Ctrl-C stops it.", flush=True)
+    print("\n`sharness console` opens a page with each agent's conversations, and whatever needs you.")
+    print(f"Ready, with state in {printable(str(folder.path))}. Ctrl-C stops it.", flush=True)

@@ -1,0 +1,35 @@
+// A post's parts, as text and nothing else: no markup, and no links.
+
+import { fill, h } from "./dom.js";
+
+const FOLD_CHARACTERS = 1500;
+const FOLD_LINES = 24;
+
+export const textOf = (part) => (part.type === "text" ? part.text : (part.json ?? JSON.stringify(part)));
+
+const block = (part, text) =>
+  part.type === "text" ? h("p.text", { dir: "auto" }, text) : h("pre.data", text);
+
+export const wholeContent = (parts) =>
+  h(
+    "div.content",
+    parts.map((part) => block(part, textOf(part))),
+  );
+
+/** The same, with the end of a long post behind a button. */
+export function content(parts) {
+  let [characters, lines, cut] = [FOLD_CHARACTERS, FOLD_LINES, false];
+  const box = h("div.content");
+  for (const part of parts) {
+    if ((cut = characters <= 0 || lines <= 0)) break;
+    const start = textOf(part).slice(0, characters).split("\n", lines);
+    const text = start.join("\n");
+    box.append(block(part, text));
+    if ((cut = text.length < textOf(part).length)) break;
+    characters -= text.length;
+    lines -= start.length;
+  }
+  const onclick = () => fill(box, [...wholeContent(parts).children]);
+  if (cut) box.append(h("button.plain", { onclick }, "Show the rest"));
+  return box;
+}
