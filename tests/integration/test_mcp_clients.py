@@ -123,9 +123,12 @@ SCENARIOS = {
 AT_BOTH = ["tools-list", "resources-list", "dns-rebinding-protection"]
 EXCUSED = {
     "server-stateless": {
-        # These two call the suite's fixture tool test_missing_capability,
+        # These call the suite's own tools test_missing_capability, test_streaming_elicitation and
+        # test_logging_tool,
         "sep-2575-server-rejects-undeclared-capability": "FAILURE",
         "sep-2575-missing-capability-http-400": "FAILURE",
+        "sep-2575-http-server-no-independent-requests-on-stream": "FAILURE",
+        "sep-2575-server-no-log-without-loglevel": "FAILURE",
         # and this one expects its test_trigger_tool_change to change the list of tools.
         "sep-2575-server-sends-tools-list-changed-on-subscription": "WARNING",
     },
