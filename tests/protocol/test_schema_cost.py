@@ -59,6 +59,13 @@ def test_a_costly_check_is_given_up(case, rules):
     assert verdict == TOO_COSTLY and calls < MOST_CALLS
 
 
+@pytest.mark.parametrize("case", COSTLY_CHECKS)
+def test_work_alone_bounds_the_check_of_a_gather(case):
+    schema, value = COSTLY_CHECKS[case]
+    verdict, calls = counted(lambda: misfit(schema, value, FIRST, agreed=False))
+    assert verdict == TOO_COSTLY and calls < MOST_CALLS
+
+
 @pytest.mark.parametrize("rules", [FIRST, STANDARD])
 @pytest.mark.parametrize(
     "pattern",

@@ -15,6 +15,7 @@ from signed_history import History
 from watched import TRIO, Watched, data, reason
 
 PRICE = {"multipleOf": 0.01}
+SET = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
 
 
 def contract(move):
@@ -26,6 +27,7 @@ def contract(move):
     [
         (PRICE, 19.99, 19.995),
         ({"items": {"pattern": r"^\p{L}{1,64}$"}}, ["Łódź"], ["1"]),
+        (SET | {"maxItems": 1000}, list(range(700)), [*range(700), 1]),
     ],
 )
 def test_all_reach_one_result_across_a_restart(schema, value, wrong):
@@ -39,6 +41,18 @@ def test_all_reach_one_result_across_a_restart(schema, value, wrong):
         assert reason(script.send(name, TRIO, data(value), answers=id)[0]) == "sent"
     for name in script.names:
         assert [outcome["value"] for outcome in script.inbox(name)[-1]["outcomes"].values()] == [value] * 2
+
+
+def test_a_gather_takes_a_large_set_without_naming_rules():
+    script = Watched("alice", "bob")
+    operation = {"kind": "gather", "deadline_seconds": 60, "schema": SET}
+    id = script.send("alice", "agent:bob", "?", operation=operation)[0].operation_id
+    numbers = list(range(3000))
+    assert "twice" in script.send("bob", "agent:alice", data([*numbers, 1]), answers=id)[0].message
+    assert reason(script.send("bob", "agent:alice", data(numbers), answers=id)[0]) == "sent"
+    assert script.inbox("alice")[-1]["outcomes"] == {"agent:bob": {"status": "answered", "value": numbers}}
+    # A released member computes this result too, and gives up.
+    assert "steps" in Question("all_gather", 5, SET).settled().misfit(data(numbers))
 
 
 def test_a_contract_keeps_its_rules_across_a_restart():

@@ -100,6 +100,8 @@ def test_a_schema_is_judged_as_its_draft_says(schema, fits, fails):
         ({"pattern": "a**"}, "nothing to repeat"),
         ({"pattern": "[a"}, "not closed"),
         ({"items": [{}]}, "$.items"),
+        ({"items": [{}]}, DRAFT_7["$schema"]),
+        ({"minimum": 0, "exclusiveMinimum": True}, DRAFT_4["$schema"]),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(schema, name, capfd):
@@ -124,6 +126,11 @@ def test_a_fault_in_an_optional_field_names_its_place():
         ({"uniqueItems": True}, FIRST),
         ({"pattern": r"^\S+@.+$"}, FIRST),
         ({"multipleOf": 0.5}, FIRST),
+        ({"maxItems": 600, "uniqueItems": True}, FIRST),
+        ({"maxItems": 601, "items": {"uniqueItems": True}}, FIRST),
+        ({"maxItems": 601, "uniqueItems": False}, FIRST),
+        ({"maxItems": 601, "uniqueItems": True}, STANDARD),
+        ({"items": {"minItems": 601, "uniqueItems": True}}, STANDARD),
         (PRICE, STANDARD),
         ({"pattern": r"^\p{L}{1,64}$"}, STANDARD),
         ({"pattern": "[^]a]"}, STANDARD),

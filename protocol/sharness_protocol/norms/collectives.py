@@ -59,7 +59,10 @@ class Question(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
             return f"$: {self.reduce} takes a number"
         if self.reduce == "intersection" and not isinstance(value, list):
             return "$: intersection takes a list"
-        return None if self.schema is None else misfit(self.schema, value, self.schema_rules)
+        if self.schema is None:
+            return None
+        # Only its requester has a gather's result.
+        return misfit(self.schema, value, self.schema_rules, agreed=self.kind != "gather")
 
     def is_undecided(self, content: list[Part]) -> bool:
         """Whether checking was given up here, though the first release would go on and might accept it."""

@@ -34,6 +34,7 @@ __all__ = [
 ]
 
 TOO_COSTLY = "$: checking it against the schema takes too many steps"
+_FIRST_SET = 600  # about the most items that the first rules have the steps to compare with each other
 
 
 def schema_problem(schema: Schema, rules: Rules = STANDARD) -> str | None:
@@ -57,26 +58,31 @@ def first_problem(schemas: Sequence[Schema], rules: Rules) -> tuple[int, str] | 
     return None
 
 
-def misfit(schema: Schema, value: object, rules: Rules = STANDARD) -> str | None:
-    """Where and how `value` fails a schema that has no `schema_problem`, or None if it fits."""
-    found = misfits([schema], value, rules)
+def misfit(schema: Schema, value: object, rules: Rules = STANDARD, *, agreed: bool = True) -> str | None:
+    """Where and how `value` fails a schema that has no `schema_problem`, or None if it fits.
+
+    A verdict that need not be `agreed` with other members is free of the first release's limit on steps.
+    """
+    found = misfits([schema], value, rules, agreed=agreed)
     return found[0] if found else None
 
 
-def misfits(schemas: Sequence[Schema], value: object, rules: Rules) -> tuple[str, ...]:
+def misfits(
+    schemas: Sequence[Schema], value: object, rules: Rules, *, agreed: bool = True
+) -> tuple[str, ...]:
     """How `value` fails each schema, up to the first that it fits. They share one allowance of work."""
-    return _misfits(msgspec.msgpack.encode((schemas, value)), rules)
+    return _misfits(msgspec.msgpack.encode((schemas, value)), rules, agreed)
 
 
 @lru_cache(maxsize=2)  # a post is judged when it is signed, and again when it is committed
-def _misfits(case: bytes, rules: Rules) -> tuple[str, ...]:
+def _misfits(case: bytes, rules: Rules, agreed: bool) -> tuple[str, ...]:
     schemas, value = msgspec.msgpack.decode(case)
     work, found = Work(limits.SCHEMA_WORK), []
     patterns = Patterns(rules, work)
     try:
         for reading in [Reading(schema, rules, work, patterns) for schema in schemas]:
             try:
-                if (fault := Check(rules, work).fault(reading.root, value)) is None:
+                if (fault := Check(rules, work, agreed=agreed).fault(reading.root, value)) is None:
                     break
                 found.append(str(fault))
             except TooManySteps:
@@ -95,6 +101,7 @@ def rules_for(schemas: Sequence[Schema]) -> Rules:
 
     Any member may run the first release, so the first rules will also do
     if they are wrong only about rare values: sets of hundreds, unusual white space, and enormous numbers.
+    A large set is not rare if the schema gives its size.
     """
     try:
         (first, old), (standard, _) = _read(schemas, FIRST), _read(schemas, STANDARD)
@@ -105,7 +112,10 @@ def rules_for(schemas: Sequence[Schema]) -> Rules:
     if not all(pattern.suits_re2() for pattern in old.values()):
         return STANDARD
     for reading in standard:
-        for _, name, setting in reading.applied:
+        sets = {place for place, name, setting in reading.applied if name == "uniqueItems" and setting}
+        for place, name, setting in reading.applied:
+            if name in ("minItems", "maxItems") and place in sets and setting > _FIRST_SET:
+                return STANDARD
             if name == "multipleOf" and setting * 1024 % 1:  # 0.5 is exact in binary, and 0.1 is not
                 return STANDARD
             if name == "pattern" and "[]" in setting.replace("[^", "[").replace("\\[", ""):

@@ -7,6 +7,7 @@ after a fault wherever that release does.
 
 import json
 import operator
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -103,9 +104,9 @@ class Check:
 
     __slots__ = ("depth", "first", "steps", "work")
 
-    def __init__(self, rules: Rules, work: Work) -> None:
+    def __init__(self, rules: Rules, work: Work, *, agreed: bool = True) -> None:
         self.first, self.work = rules == FIRST, work
-        self.steps, self.depth = limits.SCHEMA_STEPS, _DEEPEST[rules]
+        self.steps, self.depth = limits.SCHEMA_STEPS if agreed else sys.maxsize, _DEEPEST[rules]
 
     def fault(self, node: Node, value: Any, *, brief: bool = False) -> Fault | None:
         """With `brief`, even the first rules stop at the first keyword that fails."""

@@ -110,7 +110,8 @@ class Reading:
             ):
                 continue
             if what := dialects.expected(self._draft, name, setting):
-                raise Unusable(f"${pointer.replace('/', '.')[:200]}.{name}: {setting!r:.100} is not {what}")
+                where = f"${pointer.replace('/', '.')[:200]}.{name}"
+                raise Unusable(f"{where}: {setting!r:.100} is not {what}{dialects.advice(name, setting)}")
             if name in _UNSUPPORTED and not kept:
                 raise Unusable(f"{name} is not supported")
             if name == "id" and type(setting) is not str:

@@ -128,3 +128,13 @@ def expected(draft: int, keyword: str, setting: object) -> str | None:
     if draft > until:
         what, test = _SHAPES[keyword]
     return None if test(setting) else what
+
+
+def advice(keyword: str, setting: object) -> str:
+    """For a setting that an older draft allows, as Pydantic 1 and OpenAPI 3.0 write without saying so."""
+    for draft in 7, 4:
+        if has(draft, keyword) and expected(draft, keyword, setting) is None:
+            return (
+                f'; if draft {draft} is meant, set $schema to "http://json-schema.org/draft-0{draft}/schema#"'
+            )
+    return ""
