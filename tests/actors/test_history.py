@@ -141,6 +141,10 @@ async def test_search_finds_words_as_people_type_them(store):
         ("Zusammen\u00adarbeit \u200fplan", "zusammenarbeit plan", "arbeit"),
         ("がっこう", "がっこう", "かっこう"),
         ("कमल", "कमल", "कमाल"),
+        ("ज़रूर", "जरूर ज़रूर", "जरर"),
+        ("Acme™ №5", "acme ACME™ 5", "acmetm"),
+        ("O\u02bbzbek don\u02bct", "o'zbek don't don\u2019t o\u02bbzbek", "uzbek"),
+        ("کتاب علي", "كتاب علی", "كتب"),
     ],
 )
 async def test_search_in_other_writing(store, text, found_by, missed_by):
