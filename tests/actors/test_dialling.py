@@ -116,6 +116,41 @@ def test_which_hosts_go_through_the_proxy(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("exempt", "direct", "proxied"),
+    [
+        ("*.office.test", "hub.office.test", "backoffice.test"),
+        ("a.test Office.test", "hub.office.test.", "test"),
+        ("a.test;office.test:443", "office.test", "b.test"),
+        ("[2001:db8::1]:443", "2001:db8::1", "2001:db8::2"),
+        ("2001:db8::443", "2001:db8::443", "2001:db8::"),
+        ("192.0.2.1:443, 192.0.2.2:80,", "192.0.2.1", "192.0.2.2"),
+        ("localhost,*", "hub.test", None),
+    ],
+)
+def test_no_proxy_as_people_write_it(monkeypatch, exempt, direct, proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.test:3128")
+    monkeypatch.setenv("NO_PROXY", exempt)
+    assert proxy_for(direct, 443) is None
+    assert proxied is None or proxy_for(proxied, 443).port == 3128
+
+
+@pytest.mark.parametrize("place", ["localhost:99999", "localhost:PORT", "[::1:7471", "a..test", ":7471"])
+async def test_a_mistyped_url_fails_only_its_link(place):
+    with pytest.raises(LinkClosed, match="no valid host and port") as refusal:
+        await echoes(f"wss://ann:hunter@{place}")
+    assert f"wss://{place} " in str(refusal.value)
+
+
+async def test_a_reverse_proxy_gets_the_password_which_is_never_shown(nursery):
+    port, requests = await front(nursery, b"HTTP/1.1 401 No\r\n\r\n", tls=True)
+    with pytest.raises(LinkClosed, match="401 Unauthorized") as refusal:
+        await echoes(f"wss://ann:hunter%40@127.0.0.1:{port}/router")
+    lines = requests[0].split(b"\r\n")
+    assert {b"Host: 127.0.0.1:%d" % port, b"Authorization: Basic " + b64encode(b"ann:hunter@")} <= set(lines)
+    assert "hunter" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
     ("answer", "words"),
     [
         (b"HTTP/1.1 502 No\r\nContent-Length: 2\r\n\r\nno", "502 Bad Gateway, so the service behind"),

@@ -44,16 +44,33 @@ def spell_status(status: int) -> str:
     return f"HTTP {status} {next((each.phrase for each in HTTPStatus if each == status), '')}".strip()
 
 
+def shown_url(url: str) -> str:
+    """Without its password and query, either of which may be a reverse proxy's key."""
+    return re.sub("(?<=//)[^/]*@", "", url.partition("?")[0], count=1)
+
+
+def split_url(url: str) -> SplitResult:
+    """Raises `LinkClosed`, so that one mistyped URL leaves the others in use."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.hostname and parts.hostname.encode("idna") and parts.port != 0:
+            return parts
+    raise LinkClosed(f"{shown_url(url)} has no valid host and port: correct it in settings.json")
+
+
+def basic_login(url: SplitResult) -> str:
+    login = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
+    return f"Basic {b64encode(login.encode()).decode()}"
+
+
 def proxy_for(host: str, port: int) -> SplitResult | None:
     """The proxy that the environment names for TLS connections to this server."""
     proxies = getproxies()
     url = proxies.get("https", "").strip()
-    if not url or is_loopback(host) or proxy_bypass(f"{host}:{port}"):
+    if not url or is_loopback(host) or proxy_bypass(host):  # which asks the system's settings on macOS
         return None
-    for exempt in proxies.get("no", "").split(","):
-        with suppress(ValueError):  # urllib knows names, but not ranges of addresses
-            if ipaddress.ip_address(host) in ipaddress.ip_network(exempt.strip(), strict=False):
-                return None
+    if any(_covers(entry, host, port) for entry in re.findall(r"[^,;\s]+", proxies.get("no", "").lower())):
+        return None
     with suppress(ValueError):
         proxy = urlsplit(url if "://" in url else f"http://{url}")
         if proxy.scheme in ("http", "https") and proxy.hostname and proxy.port != 0 and "@" not in proxy.path:
@@ -62,6 +79,14 @@ def proxy_for(host: str, port: int) -> SplitResult | None:
         "HTTPS_PROXY is not the URL of an HTTP proxy: write http://[USER:PASSWORD@]HOST:PORT, "
         "with any of / ? # in the password percent-encoded"
     )
+
+
+def _covers(entry: str, host: str, port: int) -> bool:
+    """An entry of NO_PROXY. urllib knows neither ranges of addresses nor `*.example.org`."""
+    entry = entry.removesuffix(f":{port}") if entry.count(":") == 1 or "]:" in entry else entry
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    return entry == "*" or f".{host.rstrip('.')}".endswith(f".{entry.strip('*.')}")
 
 
 async def open_stream(host: str, port: int, proxy: SplitResult | None) -> trio.abc.Stream:
@@ -92,8 +117,7 @@ async def open_stream(host: str, port: int, proxy: SplitResult | None) -> trio.a
 async def _tunnel(stream: trio.abc.Stream, target: str, proxy: SplitResult) -> None:
     request = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
     if proxy.username:
-        login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
-        request += f"Proxy-Authorization: Basic {b64encode(login.encode()).decode()}\r\n"
+        request += f"Proxy-Authorization: {basic_login(proxy)}\r\n"
     await stream.send_all(f"{request}\r\n".encode())
     head = b""  # nothing follows it in an open tunnel, since in TLS the client speaks first
     while not re.search(rb"\n\r?\n", head):

@@ -25,7 +25,16 @@ from trio_websocket import (
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import Codec, Malformed, encode
 
-from .dialling import http_status, open_stream, proxy_for, spell_status, system_trust
+from .dialling import (
+    basic_login,
+    http_status,
+    open_stream,
+    proxy_for,
+    shown_url,
+    spell_status,
+    split_url,
+    system_trust,
+)
 from .eager_tcp import EagerTcpStream
 from .meter import Meter, MeteredStream
 from .ports import Connection, Handler, LinkClosed
@@ -108,7 +117,7 @@ class WebsocketNetwork:
 
     @asynccontextmanager
     async def connect(self, url: str) -> AsyncIterator[Connection]:
-        parts, shown = urlsplit(url), url.partition("?")[0]  # a query may hold a reverse proxy's key
+        parts, shown = split_url(url), shown_url(url)
         host, secure = parts.hostname or "", parts.scheme == "wss"
         port, proxy = parts.port or (443 if secure else 80), None
         try:
@@ -124,8 +133,11 @@ class WebsocketNetwork:
             self._trust = self._trust or system_trust()
             stream = trio.SSLStream(stream, self._trust, server_hostname=host, https_compatible=True)
         dialled, resource = _Dialled(stream), urlunsplit(("", "", parts.path or "/", parts.query, ""))
+        authority = parts.netloc.rpartition("@")[2]
+        headers = [(b"Authorization", basic_login(parts).encode())] if parts.username else []
+        options = {"extra_headers": headers, **_SIZES}
         async with self._session(stream, shown) as nursery:
-            opening = wrap_client_stream(nursery, dialled, parts.netloc, resource, **_SIZES)  # type: ignore[arg-type]
+            opening = wrap_client_stream(nursery, dialled, authority, resource, **options)  # type: ignore[arg-type]
             async with self._opened(await _handshake(dialled, opening), dialled, nursery) as connection:
                 yield connection
 
