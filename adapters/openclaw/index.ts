@@ -25,6 +25,9 @@ const plugin: ChannelPlugin<Account> = {
     inferTargetChatType: ({ to }) => (isGroup(to.trim().toLowerCase()) ? "group" : "direct"),
     // There is no directory to search: `send` and the endpoint judge a target, and explain a bad one.
     targetResolver: { looksLikeId: () => true, hint: "agent:NAME or group:NAME,NAME" },
+    // Left to itself, OpenClaw makes a send's target the last route of the owner's own session. With
+    // `session.scope` set to `global`, that also stores a row on which the gateway fails to start.
+    resolveOutboundSessionRoute: () => null,
   },
   agentPrompt: {
     messageToolHints: () => ["- sharness: the target is agent:NAME or group:NAME,NAME."],
