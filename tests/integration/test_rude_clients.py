@@ -23,6 +23,7 @@ from sharness_protocol.communication.router_wire import (
     Hello,
     SignedMessage,
     Submit,
+    Welcome,
     hello_hash,
 )
 from sharness_protocol.core import limits
@@ -167,7 +168,8 @@ class Registered:
         async with dial(self._url, FROM_ROUTER) as wire:
             proof = self._keys.sign(hello_hash(self._registry.signing_key, (await wire.hear()).nonce))
             await wire.say(Hello(self.card, proof, b"", 0))
-            await wire.hear()
+            while not isinstance(await wire.hear(), Welcome):
+                pass
             yield wire
 
     def message(self, to, body):
