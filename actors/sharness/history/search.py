@@ -22,7 +22,7 @@ from sharness_protocol.core.failures import Failure
 from .folding import fold
 from .reader import Filling, History, Page, bad_cursor, show_post
 
-_VERSION = 2
+_VERSION = 3
 _SCHEMA = f"""
 BEGIN;
 CREATE VIRTUAL TABLE words USING fts5(
