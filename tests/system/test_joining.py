@@ -62,6 +62,21 @@ def test_two_invited_endpoints_talk_over_tls(network, tmp_path):
         assert ann.stop() == 0 and not (ann.dir / "cluster.json").exists()
 
 
+def test_a_joined_folder_keeps_just_the_ca_and_gets_advice_that_works_there(network, tmp_path):
+    pem, ca = tmp_path / "bundle.pem", (network.dir / "ca.pem").read_text()
+    pem.write_bytes(f"# Issuer: Müller\n{ca}".encode() + trustme.CA().private_key_pem.bytes())
+    ok(run("join", network.invite("gus"), "--dir", tmp_path, "--ca", pem))
+    assert invitations.StateFolder(tmp_path).agents()["gus"].ca == ca.strip()
+    for folder, command, advice in [
+        (tmp_path, ["inbox"], "`sharnessd`"),
+        (tmp_path, ["mcp-config", "hal"], "`sharness join`"),
+        (tmp_path, ["invite", "hal", "--principal", "Hal"], "ask whoever runs"),
+        (network.dir, ["mcp-config"], "an agent's folder"),
+    ]:
+        message = refusal(run(*command, "--dir", folder))
+        assert advice in message and "sharness up" not in message
+
+
 def test_a_wrong_certificate_is_refused_with_the_reason(network, tmp_path):
     authority(stranger := tmp_path / "stranger.pem")
     result = run("join", network.invite("cat"), "--dir", tmp_path / "cat", "--ca", stranger, "--timeout", 2)

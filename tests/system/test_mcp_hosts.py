@@ -115,7 +115,7 @@ async def test_the_bridge_starts_first_and_outlives_its_endpoint(tmp_path):
             early = (
                 await alice.call_tool("send_message", {"to": "agent:bob", "text": "early"})
             ).structured_content
-            assert early["reason"] == "unavailable" and "sharness up" in early["message"]
+            assert early["reason"] == "unavailable" and "`sharness up`, or `sharnessd`" in early["message"]
 
             cluster = stack.enter_context(up(folder, "alice", "bob"))
             await call(alice, "send_message", to="agent:bob", text="before")

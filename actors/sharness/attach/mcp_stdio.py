@@ -72,7 +72,8 @@ class _Bridge:
             # The detail goes to the host's log, since it names the folder that holds the keys.
             logging.getLogger("sharness").warning("%s failed: %s", tool.name, problem)
             if tool.read_only or not taken:
-                raise Failure("unavailable", "your endpoint is down: your owner starts it with `sharness up`")
+                start = "`sharness up`, or `sharnessd` if it joined a network"
+                raise Failure("unavailable", f"your endpoint is down: your owner starts it with {start}")
         raise Failure("interrupted", "the endpoint did not answer, and may have taken the call", **key)
 
     def _once(self, tool: str, arguments: JsonObject) -> JsonObject:

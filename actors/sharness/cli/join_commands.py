@@ -96,13 +96,14 @@ def join(
     """
     from ..cluster import invitations
     from ..cluster.lifetime import run_until_signalled
+    from ..cluster.listening import certificates
     from ..cluster.steering import ensure_running, is_supervised
 
     if invitation == "-":
         invitation = sys.stdin.buffer.read(limits.INVITATION_BYTES + 1).decode("utf-8-sig", "replace")
     folder, invited = StateFolder.find(dir), invitations.read_invitation(invitation)
     if ca:
-        invited = replace(invited, ca=files.read_text(ca))
+        invited = replace(invited, ca=certificates(files.read_text(ca)))
     if run_until_signalled(partial(invitations.join, folder, invited, port, timeout)):
         return 130
     print(printable(f"Joined as agent:{invited.name}, acting for {invited.principal}."))

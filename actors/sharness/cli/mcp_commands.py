@@ -12,7 +12,7 @@ from sharness_protocol.firewall.credentials import parse_agent
 
 from ..errors import ClusterError
 from ..state.folders import StateFolder
-from ..state.manifest import Agent, choose_agent
+from ..state.manifest import Agent, choose_agent, set_up_agents
 from .options import Dir, Json, find_agent
 from .output import print_json
 
@@ -43,8 +43,7 @@ def mcp_config(
     """
     # Ports and tokens outlive the cluster, so this works whether or not it is running.
     folder = StateFolder.find(dir)
-    if not (agents := folder.agents()):
-        raise ClusterError(f"there are no agents in {folder.path}: run `sharness up NAME...` first")
+    agents = set_up_agents(folder)
     name = choose_agent(name, list(agents))
     if host is None:
         agent = Agent.at(folder, name, agents[name].port)

@@ -14,14 +14,13 @@ from ..errors import ClusterError
 from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, NetworkSettings, Published, StateFolder
 from .lifetime import ungrouped
-from .listening import trust
+from .listening import certificates
 from .newcomers import is_taken
 from .provision import credential, free_ports, registry_key
 
 _PREFIX = "sharness1."
 _LATER_PREFIX = re.compile(r"sharness([2-9]|[1-9][0-9]+)\.")
 _UPGRADE = "the invitation is from a newer sharness: upgrade sharness, and use it again"
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
 
 
 def invite(
@@ -37,7 +36,9 @@ def invite(
 ) -> str:
     """An invitation to the network whose Registry is in `folder`. URLs default to where its services ran."""
     if not folder.registry.key.exists():
-        raise ClusterError(f"there is no Registry in {folder.path}: run `sharness registry` there first")
+        joined = any(each.joined for each in folder.agents().values())
+        fix = "ask whoever runs the one that it joined" if joined else "run `sharness registry` there first"
+        raise ClusterError(f"there is no Registry in {folder.path}: {fix}")
     name, principal = parse_agent(name), principal.strip()
     if not 0 < len(principal) <= limits.PRINCIPAL_LENGTH or not principal.isprintable():
         raise ClusterError(
@@ -45,8 +46,7 @@ def invite(
         )
     _check_free(folder.registry, name, database)
     if ca is not None:
-        ca = "\n".join(_CERTIFICATE.findall(ca))  # a PEM file often holds the private key as well
-        trust(ca)
+        ca = certificates(ca)
     invitation = NetworkSettings(
         name=name,
         principal=principal,

@@ -1,6 +1,7 @@
 """Where a Registry or Router listens, and the TLS on its links."""
 
 import errno
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from ..runtime.dialling import is_loopback
 from ..runtime.supervisor import root_cause
 
 _ADD_TLS = "add --tls-cert and --tls-key, or --allow-plaintext if something else protects the link"
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,16 @@ def listener(
     except OSError as error:
         raise ClusterError(
             f"cannot load the certificate {cert} and its key ({error.strerror}): "
-            "give a PEM certificate as --tls-cert and the matching PEM key as --tls-key"
+            "give a PEM certificate as --tls-cert and the matching PEM key, with no password, as --tls-key"
         ) from None
     return Listener(parts.netloc, identity)
+
+
+def certificates(pem: str) -> str:
+    """Just the certificates, checked. A PEM file often holds comments in any language, or the private key."""
+    found = "\n".join(_CERTIFICATE.findall(pem))
+    trust(found)
+    return found
 
 
 def trust(ca: str | None) -> ssl.SSLContext | None:
@@ -59,7 +68,10 @@ def trust(ca: str | None) -> ssl.SSLContext | None:
     try:
         context.load_verify_locations(cadata=ca)
     except (ssl.SSLError, TypeError, ValueError):
-        raise ClusterError("the CA holds no PEM certificate: give the CA's certificate file") from None
+        raise ClusterError(
+            "the CA holds no PEM certificate: give the CA's certificate file, "
+            "converted with `openssl x509 -inform der` if it is binary"
+        ) from None
     return context
 
 

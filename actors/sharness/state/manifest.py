@@ -9,7 +9,7 @@ from sharness_protocol.firewall.credentials import parse_agent
 
 from ..errors import ClusterError
 from . import files
-from .folders import StateFolder
+from .folders import EndpointSettings, StateFolder
 
 State = Literal["starting", "running", "restarting", "failed"]
 
@@ -78,7 +78,7 @@ def choose_agent(typed: str | None, names: list[str]) -> str:
     if (name := parse_agent(typed)) not in names:
         raise ClusterError(
             f"there is no agent {name} here, only {', '.join(names)}: "
-            f"name one of those, or run `sharness add {name}`"
+            f"name one of those, or run `sharness add {name}` (in a joined folder, `sharness join`)"
         )
     return name
 
@@ -91,13 +91,19 @@ def read_manifest(folder: StateFolder) -> Manifest:
                 if not folder.manifest.exists():
                     raise ClusterError(f"the cluster in {folder.path} is still starting: try again shortly")
                 return files.load(folder.manifest, Manifest)
-    agents = folder.agents().values()
-    if not agents and folder.registry.published.exists():
-        raise ClusterError(f"{folder.path} has a Registry and no agents: give an agent's folder with --dir")
-    if not agents:
-        start = "`sharness up NAME...`"
-    else:
-        start = "`sharnessd`" if any(each.joined for each in agents) else "`sharness up`"
+    start = "`sharnessd`" if any(each.joined for each in set_up_agents(folder).values()) else "`sharness up`"
     raise ClusterError(
         f"the cluster in {folder.path} is not running: start it with {start}, or give another with --dir"
+    )
+
+
+def set_up_agents(folder: StateFolder) -> dict[str, EndpointSettings]:
+    """The agents in `folder`, running or not, for a command that needs one."""
+    if agents := folder.agents():
+        return agents
+    if folder.registry.published.exists():
+        raise ClusterError(f"{folder.path} has a Registry and no agents: give an agent's folder with --dir")
+    raise ClusterError(
+        f"there are no agents in {folder.path}, so it is not running: "
+        "run `sharness up NAME...` or `sharness join`, or give another with --dir"
     )
