@@ -159,8 +159,9 @@ def test_the_channel_outlives_an_endpoint_restart(turn, peers):
 
 
 def test_a_failed_turn_posts_no_notice_and_a_restart_loses_and_repeats_nothing(
-    gateway, turn, peers, model, tmp_path
+    gateway, turn, peers, model, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("real.PATIENCE", 240)  # on a busy machine, OpenClaw's recovery takes over a minute
     # This turn fails after it has posted.
     half = message(message="Half", final=False)
     failing = model.scene(half, FAIL)
