@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+HOW_TO_START = "`sharness up`, or `sharnessd` if it joined a network"
+
 
 class ClusterError(Exception):
     """Something that the user can put right. The message is one line: the cause, and the fix."""
@@ -51,7 +53,7 @@ class SetAside(Exception):
 
 
 def not_running(url: str) -> ConnectError:
-    return ConnectError("unavailable", f"no endpoint answers at {url}: start it with `sharness up`")
+    return ConnectError("unavailable", f"no endpoint answers at {url}: start it with {HOW_TO_START}")
 
 
 def refused(url: str, status: int) -> ConnectError:

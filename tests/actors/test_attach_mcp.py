@@ -173,7 +173,7 @@ async def test_owner_tools_through_call_tool(tmp_path):
         with pytest.raises(ToolError, match="token"):
             await trio.to_thread.run_sync(call_tool, alice.mcp_url, bob.tokens.owner, "status", {})
         await alice.stop()
-        with pytest.raises(ToolError, match="sharness up") as stopped:
+        with pytest.raises(ToolError, match="`sharness up`, or `sharnessd`") as stopped:
             await alice.tool("status")
         assert stopped.value.reason == "unavailable"
 

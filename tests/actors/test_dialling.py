@@ -12,10 +12,13 @@ import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
+from sharness.cluster.invitations import join
 from sharness.cluster.provision import free_ports
+from sharness.errors import ClusterError
 from sharness.runtime.dialling import proxy_for
 from sharness.runtime.ports import LinkClosed
 from sharness.runtime.websocket import WebsocketNetwork
+from sharness.state.folders import NetworkSettings, StateFolder
 
 CA = trustme.CA()
 IDENTITY = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -163,6 +166,22 @@ async def test_a_reverse_proxy_gets_the_query_and_its_status_is_told(nursery, an
     with pytest.raises(LinkClosed, match=words) as refusal:
         await echoes(f"wss://127.0.0.1:{port}/router?key=hunter")
     assert requests[0].startswith(b"GET /router?key=hunter ") and "hunter" not in str(refusal.value)
+
+
+async def test_join_does_not_blame_the_certificate_for_a_bad_gateway(nursery, tmp_path):
+    port, requests = await front(nursery, b"HTTP/1.1 502 No\r\n\r\n", tls=True)
+    urls = (f"wss://127.0.0.1:{port}",)
+    invited = NetworkSettings(
+        name="ann",
+        principal="Ann",
+        credential="x",
+        registry_key="ab" * 32,
+        registry_urls=urls,
+        router_urls=urls,
+    )
+    with pytest.raises(ClusterError, match="cannot register") as refusal:
+        await join(StateFolder(tmp_path / "ann"), invited, None, 2)
+    assert requests and "502 Bad Gateway" in str(refusal.value) and "certificate" not in str(refusal.value)
 
 
 async def test_a_ca_with_no_key_usage_is_trusted_on_every_python(nursery, monkeypatch, tmp_path):

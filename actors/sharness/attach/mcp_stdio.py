@@ -22,7 +22,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
 from ..client.tool_calls import ToolError, Unanswered, call_tool
-from ..errors import ClusterError
+from ..errors import HOW_TO_START, ClusterError
 from ..state.manifest import Agent
 from ..tools.table import TOOLS, AnyTool
 from ..tools.toolkit import JsonObject
@@ -72,8 +72,9 @@ class _Bridge:
             # The detail goes to the host's log, since it names the folder that holds the keys.
             logging.getLogger("sharness").warning("%s failed: %s", tool.name, problem)
             if tool.read_only or not taken:
-                start = "`sharness up`, or `sharnessd` if it joined a network"
-                raise Failure("unavailable", f"your endpoint is down: your owner starts it with {start}")
+                raise Failure(
+                    "unavailable", f"your endpoint is down: your owner starts it with {HOW_TO_START}"
+                )
         raise Failure("interrupted", "the endpoint did not answer, and may have taken the call", **key)
 
     def _once(self, tool: str, arguments: JsonObject) -> JsonObject:

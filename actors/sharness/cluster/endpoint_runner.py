@@ -130,7 +130,10 @@ async def register(actor: Actor, name: str, patience: float) -> None:
             await trio.sleep(_POLL)
     status: Status = await actor.call(GetStatus())
     why = status.problems.get(REGISTRY, "the Registry does not answer")
-    raise ClusterError(f"cannot register {name} ({why}): check the Registry's URL and certificate, and retry")
+    fix = (
+        "the Registry's certificate and CA" if "certificate" in why else "that the Registry is running there"
+    )
+    raise ClusterError(f"cannot register {name} ({why}): check {fix}, and retry")
 
 
 async def _inspect(actor: Actor) -> Reading:
