@@ -1,9 +1,12 @@
 /** The sharness channel for NanoClaw. It goes in src/channels/, with the client in src/sharness-client/. */
 
+import { randomUUID } from "node:crypto";
+
 import { readEnvFile } from "../env.js";
 import { log as hostLog } from "../log.js";
-import type { Endpoint, Log } from "../sharness-client/connection.js";
-import { type Delivery, isGroup, present } from "../sharness-client/present.js";
+import { type Endpoint, type Log, messageOf } from "../sharness-client/connection.js";
+import { BACKLOG, FAILURE_NOTICES, HURRIED } from "../sharness-client/limits.js";
+import { type Delivery, isGroup, present, presentUnsent } from "../sharness-client/present.js";
 import { Receiver } from "../sharness-client/receive.js";
 import { send } from "../sharness-client/send.js";
 import type { ChannelAdapter, ChannelSetup, OutboundMessage } from "./adapter.js";
@@ -12,7 +15,12 @@ import { registerChannelAdapter } from "./channel-registry.js";
 const CHANNEL = "sharness";
 const PREFIX = `${CHANNEL}:`;
 
-/** NanoClaw queues its own notices exactly as it does the agent's messages, so only the words tell them apart. */
+/** The chat through which the bridge writes to any address. It gives that address as the thread. */
+const BRIDGE = `${PREFIX}any`;
+/** How often NanoClaw calls `deliver` for one message before it gives up, which it does without a word. */
+const HOST_TRIES = 3;
+
+/** NanoClaw queues its own notices as it does the agent's messages, unless patch-host.mjs marks the latter. */
 const HOST_NOTICE = /^(Error: |Session cleared\.$|Permission denied: \/\S+ requires admin access\.$)/;
 
 const log: Log = {
@@ -20,41 +28,86 @@ const log: Log = {
   warn: (message) => hostLog.warn(`${CHANNEL}: ${message}`),
 };
 
-async function handOver(host: ChannelSetup, delivery: Delivery): Promise<void> {
-  const { address, sender } = delivery;
-  // This is how NanoClaw's setup scripts spell the two forms.
-  const platformId = isGroup(address) ? address : PREFIX + address;
-  host.onMetadata(platformId, address, isGroup(address));
-  await host.onInbound(platformId, null, {
-    id: delivery.delivery_id,
-    kind: "chat",
-    // `sent_at` is the peer's clock, and can be any date.
-    timestamp: new Date().toISOString(),
-    content: {
-      text: present(delivery),
-      sender: sender ?? "endpoint",
-      senderId: PREFIX + (sender ?? "endpoint"),
-    },
-    isGroup: isGroup(address),
-    isMention: true,
-  });
+/** This is how NanoClaw's setup scripts spell the two forms. */
+function chatOf(address: string): string {
+  return isGroup(address) ? address : PREFIX + address;
 }
 
-async function post(
-  endpoint: Endpoint,
-  platformId: string,
-  message: OutboundMessage,
-): Promise<string | undefined> {
-  const { text, operation, files } = (message.content ?? {}) as Record<string, unknown>;
+class Channel {
+  /** Failed tries, by message. */
+  #tries = new Map<string, number>();
+  /** Failures that the agent was told of, by chat, since a post last went through there. */
+  #notices = new Map<string, number>();
+  /** The latest pending posts from the bridge. If one fails, its own address may not be wired. */
+  #bridged: (string | undefined)[] = [];
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly host: ChannelSetup,
+  ) {}
+
+  async receive(delivery: Delivery): Promise<void> {
+    const { address, sender } = delivery;
+    const bridged = delivery.kind === "failure" && this.#bridged.includes(delivery.post_id ?? "");
+    const chat = bridged ? BRIDGE : chatOf(address);
+    if (sender) this.#notices.delete(chat);
+    if (!bridged) this.host.onMetadata(chat, address, isGroup(address));
+    await this.#handOver(chat, delivery.delivery_id, sender, present(delivery));
+  }
+
+  async deliver(chat: string, thread: string | null, message: OutboundMessage): Promise<string | undefined> {
+    const to = chat === BRIDGE ? (thread ?? "") : chat.replace(new RegExp(`^${PREFIX}`), "");
+    const content = (message.content ?? {}) as Record<string, unknown>;
+    const key = JSON.stringify([to, content]);
+    const tell = (cause: string) => this.#tellFailure(chat, to, content.text, cause);
+    try {
+      const text = textOf(message, content);
+      const { post_id, status } = await send(this.endpoint, { to, content: text }, { warn: tell }, HURRIED);
+      if (chat === BRIDGE && status === "pending") this.#bridged = [...this.#bridged, post_id].slice(-BACKLOG);
+      this.#tries.delete(key);
+      this.#notices.delete(chat);
+      return post_id;
+    } catch (error) {
+      const tries = (this.#tries.get(key) ?? 0) + 1;
+      this.#tries.set(key, tries);
+      if (tries === HOST_TRIES) {
+        this.#tries.delete(key);
+        await tell(messageOf(error));
+      }
+      throw error;
+    }
+  }
+
+  async #tellFailure(chat: string, to: string, text: unknown, cause: string): Promise<void> {
+    const notices = (this.#notices.get(chat) ?? 0) + 1;
+    this.#notices.set(chat, notices);
+    const told = notices <= FAILURE_NOTICES;
+    log.warn(`not posted to ${JSON.stringify(to)}, and the agent is ${told ? "" : "no longer "}told: ${cause}`);
+    if (told) await this.#handOver(chat, randomUUID(), null, presentUnsent(to, text, cause));
+  }
+
+  async #handOver(chat: string, id: string, sender: string | null, text: string): Promise<void> {
+    await this.host.onInbound(chat, null, {
+      id,
+      kind: "chat",
+      // `sent_at` is the peer's clock, and can be any date.
+      timestamp: new Date().toISOString(),
+      content: { text, sender: sender ?? "endpoint", senderId: PREFIX + (sender ?? "endpoint") },
+      isGroup: isGroup(chat),
+      isMention: true,
+    });
+  }
+}
+
+function textOf(message: OutboundMessage, content: Record<string, unknown>): string {
+  const { text, operation, files, byAgent } = content;
   if (message.kind !== "chat" || typeof text !== "string" || operation || files || message.files?.length) {
     throw new Error("sharness carries new text messages only: no files, cards, edits or reactions");
   }
-  if (HOST_NOTICE.test(text)) {
-    log.warn(`not posted, because it reads as a notice from NanoClaw: ${JSON.stringify(text.slice(0, 200))}`);
-    return undefined;
+  if (!byAgent && HOST_NOTICE.test(text)) {
+    throw new Error("it reads as a notice from NanoClaw: if you wrote it, send it with another first word");
   }
-  const to = platformId.startsWith(PREFIX) ? platformId.slice(PREFIX.length) : platformId;
-  return (await send(endpoint, { to, content: text }, log)).post_id;
+  return text;
 }
 
 function createAdapter(): ChannelAdapter | null {
@@ -64,17 +117,19 @@ function createAdapter(): ChannelAdapter | null {
   if (!url || !tokenFile) throw new Error("set both SHARNESS_URL and SHARNESS_TOKEN_FILE in .env");
   if (typeof WebSocket === "undefined") throw new Error("the sharness channel needs Node 22 or later");
   const endpoint = { url, tokenFile };
+  let channel: Channel;
   let receiver: Receiver | undefined;
   return {
     name: CHANNEL,
     channelType: CHANNEL,
     supportsThreads: false,
     async setup(host) {
-      receiver = new Receiver(endpoint, { log, handle: (delivery) => handOver(host, delivery) });
+      channel = new Channel(endpoint, host);
+      receiver = new Receiver(endpoint, { log, handle: (delivery) => channel.receive(delivery) });
     },
     teardown: async () => receiver?.stop(),
     isConnected: () => receiver?.subscribed ?? false,
-    deliver: (platformId, _threadId, message) => post(endpoint, platformId, message),
+    deliver: (platformId, threadId, message) => channel.deliver(platformId, threadId, message),
   };
 }
 

@@ -64,7 +64,11 @@ export class Connection {
     };
   }
 
-  static async open({ url, tokenFile }: Endpoint, listener?: Listener): Promise<Connection> {
+  static async open(
+    { url, tokenFile }: Endpoint,
+    listener?: Listener,
+    patienceMs = HANDSHAKE_MS,
+  ): Promise<Connection> {
     if (!/^wss?:\/\/.+\/ws\/?$/i.test(url))
       throw new Error(`${url} is not a ws_url, such as ws://127.0.0.1:PORT/ws`);
     const token = (await readFile(tokenFile, "utf8")).trim();
@@ -72,7 +76,7 @@ export class Connection {
     if (!/^[!-~]+$/.test(token)) throw new Error(`${tokenFile} does not hold a token`);
     const socket = new WebSocket(url, { headers: { Authorization: `Bearer ${token}` } });
     const connection = new Connection(socket, listener);
-    const timer = setTimeout(() => socket.close(), HANDSHAKE_MS);
+    const timer = setTimeout(() => socket.close(), Math.min(patienceMs, HANDSHAKE_MS));
     await new Promise((resolve, reject) => {
       socket.onopen = resolve;
       socket.onerror = () =>

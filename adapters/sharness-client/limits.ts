@@ -2,10 +2,14 @@
 
 export const HANDSHAKE_MS = 10_000;
 export const RECONNECT_MS = 1_000;
-/** How long the endpoint waits for a post's members. Hosts hold other work behind a send, so it is short. */
-export const CERTIFY_MS = 5_000;
-/** How long a send or an ack waits for the endpoint itself. */
+/** How long an ack, or a patient send, waits for the endpoint itself. */
 export const ANSWER_MS = 15_000;
+/** How long the endpoint waits for a post's members, and how long the send waits for the endpoint. */
+export const PATIENT = { certifyMs: 5_000, answerMs: ANSWER_MS };
+/** The same, for a host that holds up all its channels behind one send. */
+export const HURRIED = { certifyMs: 250, answerMs: 1_000 };
+/** How many failed sends in a row an agent is woken for, at one address. It may answer each with another. */
+export const FAILURE_NOTICES = 3;
 /** The endpoint's limit on a post is lower. This one keeps a request within the endpoint's frame. */
 export const CONTENT_BYTES = 2 * 1024 * 1024;
 /** Deliveries held for the host. Later ones wait at the endpoint. */

@@ -39,6 +39,18 @@ export function present(delivery: Delivery): string {
   ].join("\n");
 }
 
+/** What a model is told when its host has no other way to say that a send failed. */
+export function presentUnsent(to: string, text: unknown, cause: string): string {
+  return [
+    "sharness failure",
+    "Sender: your own endpoint",
+    "A message of yours was not posted, and nobody got it. Send it again only if you can remove the cause.",
+    `To: ${quote(to)}`,
+    `Cause: ${quote(cause)}`,
+    `It began: ${quote(String(text ?? "").slice(0, 200))}`,
+  ].join("\n");
+}
+
 function presentPart(part: Part): string {
   if (part.type === "text") return `Text: ${quote(part.text)}`;
   return part.type === "data" ? `Data: ${quote(part.value)}` : `Part: ${quote(part)}`;

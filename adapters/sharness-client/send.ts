@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { Connection, type Endpoint, type Log, messageOf, Refusal } from "./connection.js";
-import { ANSWER_MS, CERTIFY_MS, CONTENT_BYTES, RECONNECT_MS } from "./limits.js";
+import { CONTENT_BYTES, PATIENT, RECONNECT_MS } from "./limits.js";
 import type { Part } from "./present.js";
 
 export interface Post {
@@ -22,8 +22,16 @@ export interface Sent {
   post_id?: string;
 }
 
-/** Throws only if nothing was posted, because hosts and models take an error as a cue to send again. */
-export async function send(endpoint: Endpoint, post: Post, log: Pick<Log, "warn">): Promise<Sent> {
+/**
+ * Throws only if nothing was posted, because hosts and models take an error as a cue to send again.
+ * `log` hears of a post that the endpoint refuses after this has returned.
+ */
+export async function send(
+  endpoint: Endpoint,
+  post: Post,
+  log: Pick<Log, "warn">,
+  patience = PATIENT,
+): Promise<Sent> {
   if (!/^\s*(agent|group)\s*:\s*\S/i.test(post.to)) {
     const advice = `${JSON.stringify(post.to.slice(0, 80))} is not an address: write agent:NAME or group:NAME,NAME`;
     throw new Refusal(advice, { reason: "invalid_address" });
@@ -31,17 +39,17 @@ export async function send(endpoint: Endpoint, post: Post, log: Pick<Log, "warn"
   if (Buffer.byteLength(JSON.stringify(post)) > CONTENT_BYTES) {
     throw new Refusal("the content is far over the limit of a post", { reason: "too_large" });
   }
-  const params = { ...post, key: post.key ?? randomUUID(), timeout: CERTIFY_MS / 1000 };
+  const params = { ...post, key: post.key ?? randomUUID(), timeout: patience.certifyMs / 1000 };
   let written = false;
 
   /** Resolves to the cause if there was no answer. */
-  async function attempt(): Promise<Sent | string> {
+  async function attempt(answerMs: number): Promise<Sent | string> {
     const repeating = written;
     let connection;
     try {
-      connection = await Connection.open(endpoint);
+      connection = await Connection.open(endpoint, undefined, answerMs);
       written = true;
-      const { post_id } = await connection.call<Sent>("send", params, ANSWER_MS);
+      const { post_id } = await connection.call<Sent>("send", params, answerMs);
       return { status: "certified", post_id };
     } catch (error) {
       if (!(error instanceof Refusal)) return messageOf(error);
@@ -56,14 +64,14 @@ export async function send(endpoint: Endpoint, post: Post, log: Pick<Log, "warn"
 
   async function finishLater(): Promise<void> {
     do await sleep(RECONNECT_MS, undefined, { ref: false });
-    while (typeof (await attempt()) === "string");
+    while (typeof (await attempt(PATIENT.answerMs)) === "string");
   }
 
-  const deadline = performance.now() + ANSWER_MS;
+  const deadline = performance.now() + patience.answerMs;
   for (;;) {
-    const outcome = await attempt();
+    const outcome = await attempt(patience.answerMs);
     if (typeof outcome !== "string") return outcome;
-    if (performance.now() < deadline) {
+    if (performance.now() + RECONNECT_MS < deadline) {
       await sleep(RECONNECT_MS);
     } else if (written) {
       finishLater().catch((error) => log.warn(`a pending post to ${post.to} failed: ${messageOf(error)}`));

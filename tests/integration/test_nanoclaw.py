@@ -13,13 +13,21 @@ import trio
 from integration.channels import GROUP, Peers
 from real import PATIENCE, ROOT, until, up
 
-ALICE = "sharness:agent:alice"
+ALICE, BRIDGE = "sharness:agent:alice", "sharness:any"
+
+
+class SettledPeers(Peers):
+    def said_by_bob(self, address="agent:alice"):
+        """This channel's sends do not wait long for their certificates."""
+        until(lambda: not self.cluster.tool("bob", "status")["outbox"], "an empty outbox")
+        return super().said_by_bob(address)
 
 
 @pytest.fixture(scope="module")
 def peers(tmp_path_factory):
-    with up(tmp_path_factory.mktemp("cluster"), "alice", "bob", "carol", "--max-restarts", 100) as cluster:
-        yield Peers(cluster)
+    names = "alice", "bob", "carol", "dave"
+    with up(tmp_path_factory.mktemp("cluster"), *names, "--max-restarts", 100) as cluster:
+        yield SettledPeers(cluster)
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +69,10 @@ class Host:
     def tell(self, command, **fields):
         print(json.dumps({"command": command, **fields}), file=self._process.stdin, flush=True)
 
-    def deliver(self, to, text=None, kind="chat", meanwhile=lambda: None, **content):
+    def deliver(self, to, text=None, kind="chat", meanwhile=lambda: None, thread=None, **content):
         done = len(self.events("delivered"))
-        self.tell("deliver", platformId=to, message={"kind": kind, "content": {"text": text, **content}})
+        message = {"kind": kind, "content": {"text": text, **content}}
+        self.tell("deliver", platformId=to, threadId=thread, message=message)
         meanwhile()
         return until(lambda: self.events("delivered")[done:], "the delivery")[0]
 
@@ -158,19 +167,64 @@ def test_sends_reach_both_forms_of_address_and_equal_texts_are_separate_posts(ho
 def test_what_cannot_be_posted_is_an_error_with_the_cause(host, peers, to, message, cause):
     before = peers.said_by_bob()
     assert cause in host.deliver(to, **message)["errors"][0]
+    (told,) = host.inbound("was not posted")
+    assert told["platformId"] == to and cause in told["content"]["text"]
     assert peers.said_by_bob() == before
 
 
-def test_the_hosts_notices_are_not_posted(host, peers):
+def test_an_agent_that_answers_each_failure_with_another_is_not_told_for_ever(host):
+    for number in range(5):
+        host.deliver("sharness:agent:nobody", f"try {number}")
+    assert len(host.inbound("was not posted")) == 3
+
+
+def test_the_hosts_notices_are_not_posted_but_an_agents_own_error_is(host, peers):
     before = peers.said_by_bob()
     for notice in (
         "Error: API key expired",
         "Session cleared.",
         "Permission denied: /cost requires admin access.",
     ):
-        assert host.deliver(ALICE, notice) == {"event": "delivered", "id": None, "errors": []}
-    host.logged("not posted", times=3)
-    assert peers.said_by_bob() == before
+        assert "reads as a notice" in host.deliver(ALICE, notice)["errors"][0]
+    assert host.deliver(ALICE, "Error: the build failed", byAgent=True)["id"]
+    assert peers.said_by_bob()[len(before) :] == ["Error: the build failed"]
+
+
+def test_the_bridge_writes_to_the_address_in_its_thread_and_no_other_chat_does(host, peers):
+    host.deliver(BRIDGE, "bridged", thread="agent:carol")
+    host.deliver(ALICE, "not bridged", thread="agent:carol")
+    assert peers.said_by_bob()[-1] == "not bridged" and peers.said_by_bob("agent:carol") == ["bridged"]
+    assert "write agent:NAME" in host.deliver(BRIDGE, "to nobody")["errors"][0]
+    assert host.inbound("to nobody")[0]["platformId"] == BRIDGE
+
+
+def test_a_bridged_post_that_fails_later_is_reported_at_the_bridge(host, peers):
+    (peers.cluster.dir / "agents/dave/policy.toml").write_text('[sign]\ndeny = ["agent:bob"]\n')
+    peers.cluster.restart("dave")
+    with peers.frozen("dave"):
+        assert not host.deliver(BRIDGE, "unwelcome", thread="agent:dave")["errors"]
+    assert until(lambda: host.inbound("refused"))[0]["platformId"] == BRIDGE
+
+
+def test_a_frozen_endpoint_holds_up_the_host_only_briefly(host, peers):
+    with peers.frozen("bob"):
+        result = host.deliver(ALICE, "into the void")
+    assert len(result["errors"]) == 3 and result["seconds"] < 10
+    assert "unavailable" in host.inbound("into the void")[0]["content"]["text"]
+
+
+def test_the_patch_edits_all_or_nothing_and_is_safe_to_repeat(toolchain, tmp_path):
+    def patch(*options):
+        return toolchain.run("node", ROOT / "adapters/nanoclaw/patch-host.mjs", *options, cwd=tmp_path)
+
+    assert "run this in NanoClaw's folder" in patch().stderr
+    (source := tmp_path / "container/agent-runner/src").joinpath("mcp-tools").mkdir(parents=True)
+    (tool := source / "mcp-tools/core.ts").write_text(original := "JSON.stringify({ text })")
+    (source / "poll-loop.ts").write_text("JSON.stringify({ text: body })")
+    (source / "destinations.ts").write_text("of another version")
+    assert "nothing was changed" in patch("--bridge").stderr and tool.read_text() == original
+    assert patch().returncode == patch().returncode == 0
+    assert tool.read_text() == "JSON.stringify({ text, byAgent: true })"
 
 
 def test_a_pending_post_is_sent_once(host, peers):

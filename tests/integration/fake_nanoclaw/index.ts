@@ -30,19 +30,20 @@ await adapter.setup({
 });
 
 for await (const line of createInterface(process.stdin)) {
-  const { command, platformId, message } = JSON.parse(line);
+  const { command, platformId, threadId, message } = JSON.parse(line);
   if (command === "release") release();
   if (command !== "deliver") continue;
   const errors: string[] = [];
+  const start = performance.now();
   let id;
   while (errors.length < 3) {
     try {
-      id = await adapter.deliver(platformId, null, message);
+      id = await adapter.deliver(platformId, threadId, message);
       break;
     } catch (error) {
       errors.push(String(error));
     }
   }
-  emit("delivered", { id: id ?? null, errors });
+  emit("delivered", { id: id ?? null, errors, seconds: (performance.now() - start) / 1000 });
 }
 await adapter.teardown();
