@@ -21,5 +21,6 @@ set -- "$@" -c agents.enabled=false -c 'features.code_mode.excluded_tool_namespa
 
 # Codex loads any skill that a prompt names as $NAME. The JSON escapes mean the same, and name none.
 answer=$(sed 's/\$/\\u0024/g; s/@/\\u0040/g' | codex exec --ignore-user-config --skip-git-repo-check \
-    --sandbox read-only -c web_search=disabled -c "developer_instructions=$instructions" "$@" resume --last -)
+    --sandbox read-only -c approval_policy=never -c web_search=disabled \
+    -c "developer_instructions=$instructions" "$@" resume --last -)
 [ "$answer" = NO_REPLY ] || printf '%s\n' "$answer"
