@@ -288,7 +288,7 @@ def test_an_unsent_post_can_be_taken_back(office, page):
         write(page, "first try")
         write(page, "second try")
         button(page.locator(".unsent").filter(has_text="second try"), "Take back").click()
-        expect(page.locator(".unsent")).to_have_count(1)
+        expect(page.locator(".unsent")).to_have_text(["first tryWaiting for the RouterTake back"])
         page.evaluate(AS_IF_MINUTES_LATER)
         page.get_by_role("navigation").get_by_role("link", name="Needs you").click()
         expect(card(page, "Problem", "Router")).to_have_count(3)

@@ -9,7 +9,7 @@ import trio
 
 from sharness_protocol.core import limits
 
-from ..client.tool_calls import ToolError, call_tool
+from ..client.tool_calls import ToolError, Unanswered, call_tool
 from ..errors import ClusterError, EndpointError
 from ..state.folders import StateFolder
 from ..state.manifest import Agent, Manifest, read_manifest
@@ -89,10 +89,7 @@ class FolderWatch:
         try:
             standing = msgspec.convert(await self.call(name, "read_notices", waiting), Standing)
         except (EndpointError, ClusterError) as error:
-            older = isinstance(error, EndpointError) and error.reason in ("unknown_tool", "invalid_request")
-            standing = Standing(
-                [problem("endpoint", "it runs an older sharness: restart it" if older else str(error))]
-            )
+            standing = Standing([problem("endpoint", _why_silent(error))])
         if standing != self.standings[name]:
             self.standings[name] = standing
             self._announce()
@@ -100,3 +97,10 @@ class FolderWatch:
     def _announce(self) -> None:
         self.changed.set()
         self.changed = trio.Event()
+
+
+def _why_silent(error: EndpointError | ClusterError) -> str:
+    if isinstance(error, Unanswered) and error.reason in ("unavailable", "interrupted"):
+        return "it has stopped, or is too busy to answer"
+    older = isinstance(error, EndpointError) and error.reason in ("unknown_tool", "invalid_request")
+    return "it runs an older sharness: restart it" if older else str(error)

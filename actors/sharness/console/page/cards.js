@@ -1,6 +1,6 @@
 // The things that wait for an owner, each with its actions.
 
-import { call, link } from "./api.js";
+import { call, link, noticeOf } from "./api.js";
 import { content, wholeContent } from "./content.js";
 import { h } from "./dom.js";
 import { action, dialog, prose, tag, title, when } from "./widgets.js";
@@ -61,10 +61,10 @@ export function blockButton(agent, peer) {
   return action(`Block ${peer}`, async () => (await ask()) && `Blocked ${peer}.`, "plain");
 }
 
-export const waitingFor = (post) =>
-  post.waiting_for.length
-    ? `Waiting for ${post.waiting_for.map((each) => title(each)).join(", ")}`
-    : "Sending";
+export function waitingFor(agent, { waiting_for }) {
+  const absent = noticeOf(agent, "router") ? "the Router" : waiting_for.map((each) => title(each)).join(", ");
+  return absent ? `Waiting for ${absent}` : "Sending";
+}
 
 export const unsentContent = (post) =>
   post.content.length ? content(post.content) : h("p.quiet", "A step of a contract or a poll");
@@ -80,7 +80,7 @@ export const stuckCard = (agent, post) =>
     ["This has not reached ", chatLink(agent, post.address)],
     h("blockquote", unsentContent(post)),
     footer(
-      [`${waitingFor(post)} since `, when(post.sent_at, "minute"), ". It is still being tried."],
+      [`${waitingFor(agent, post)} since `, when(post.sent_at, "minute"), ". It is still being tried."],
       cancelButton(agent, post),
     ),
   );
@@ -96,5 +96,5 @@ export function problemCard(agent, { subject, text }) {
     loop_breaker: "Release or drop that conversation's held posts, and it goes on.",
   }[subject];
   const go = subject !== "loop_breaker" && h("a.button", { href }, label);
-  return card("Problem", "bad", heading, h("p", prose(rest.join(": "))), footer(advice, go));
+  return card("Problem", "bad", heading, h("footer", h("p", prose(rest.join(": "))), h("div.actions", go)), advice && h("p.quiet", advice));
 }

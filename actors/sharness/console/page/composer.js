@@ -135,7 +135,7 @@ export function composer(agent, address, { onSend, onChange }) {
       "span.failure",
       { role: "alert" },
       unsure ? "It may not have been sent. " : "Not sent. ",
-      prose(send.failure.message),
+      prose(send.failure.message.replace("your owner's", "your").replace("your owner", "you")),
     );
     return ownBubble(
       body,

@@ -23,7 +23,7 @@ export function conversation(agent, address, target) {
 
   const bars = h("div.bars");
   const posts = h("div.posts");
-  const log = h("div.log", { role: "log", "aria-label": "Posts", tabindex: 0, onscroll, onkeydown }, posts);
+  const log = h("div.log", { role: "log", "aria-label": "Posts", tabindex: 0, onscroll, onkeydown, onclick }, posts);
   const jump = h("button.jump", { hidden: true, onclick: toLatest }, "Jump to the latest");
   const writing = composer(agent, address, { onSend: toLatest, onChange: draw });
   const members =
@@ -68,6 +68,11 @@ export function conversation(agent, address, target) {
     else if (below < 4 * NEAR_PX && stretch.later) later();
   }
 
+  /** A click may unfold a long post, whose reader must then not be carried to its end. */
+  function onclick(event) {
+    if (event.target.closest("summary") || !event.target.isConnected) requestAnimationFrame(onscroll);
+  }
+
   /** The arrows go from post to post, so that Tab need not. */
   function onkeydown(event) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
@@ -90,11 +95,11 @@ export function conversation(agent, address, target) {
       ...unsent.posts.map((post) => post.post_id),
     ]);
     const bubble = (post) =>
-      ownBubble(unsentContent(post), waitingFor(post), cancelButton(agent, post, "plain"));
+      ownBubble(unsentContent(post), waitingFor(agent, post), cancelButton(agent, post, "plain"));
     const waiting = unsent.posts.filter((post) => !certified.has(post.post_id));
     return [
       ...waiting.map((post) => [
-        ["unsent", post.post_id, post.waiting_for, post.can_cancel],
+        ["unsent", post.post_id, waitingFor(agent, post), post.can_cancel],
         () => bubble(post),
       ]),
       unsent.cursor && ["more unsent", () => h("p.event", "More posts wait behind these.")],

@@ -34,7 +34,7 @@ function actorCard(key, actor, status, problems) {
                 ? status.outbox.map((each) =>
                     h(
                       "div",
-                      `${plural(each.posts, "post")} to ${title(each.address, name)}. ${waitingFor(each)}`,
+                      `${plural(each.posts, "post")} to ${title(each.address, name)}. ${waitingFor(name, each)}`,
                     ),
                   )
                 : "0 posts",

@@ -74,11 +74,13 @@ function drawBanner() {
   const down = shown && !shown.view.everyAgent && noticeOf(shown.agent, "endpoint");
   const why = down && down.text.replace("Endpoint: ", "");
   const stale = down && !shown.view.offline ? " What you see may be out of date." : "";
+  const cutOff = shown?.name === "chats" && noticeOf(shown.agent, "router");
   const text =
     state.lost ||
     (state.trouble && `${state.trouble}.${stale}`) ||
     (down && `No answer from ${shown.agent}: ${why}.${stale}`) ||
     shown?.failure ||
+    (cutOff && `${shown.agent} cannot reach the Router. Posts wait until it is back.`) ||
     "";
   banner.hidden = !text;
   if (banner.dataset.text !== text) fill(banner, h("span", prose((banner.dataset.text = text))));
