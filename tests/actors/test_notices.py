@@ -53,6 +53,7 @@ async def test_a_post_is_stuck_only_after_a_while(tmp_path):
     "text",
     [
         "# kept",
+        "# kept\r[sign]\r",
         '\ufeff[sign] # kept\r\ndeny = "eve"\r\n',
         '[sign]\ndeny = [\n  "agent:eve", # kept\n]\n[disclose]\n',
         'sign.deny = ["eve"] # kept\nprocess = { deny_text = ["x"] }\n',

@@ -84,6 +84,7 @@ def test_held_posts_and_their_decisions(office, page):
 
 
 def test_writing_by_keyboard_and_reading_live(office, page):
+    office.say("ben", "another chat")
     office.open(page, "chats")
     button(page, "New chat").click()
     page.keyboard.type("nobody\n")
@@ -172,6 +173,7 @@ def test_contracts(office, page):
 
 
 def test_exporting_and_verifying_a_proof(office, page, tmp_path):
+    office.say("ben", "to begin")
     office.say("ben", "his salary")
     office.say("ben", f"I promise {HOSTILE}")
     office.open(page, "chats/agent:ben")

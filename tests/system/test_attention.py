@@ -45,7 +45,10 @@ def ask(pair, text):
 
 
 def test_a_post_waits_across_a_restart_and_is_sent_once_or_never(pair):
-    order, yacht = ask(pair, "Purchase order \x1b[2J7"), ask(pair, "one yacht")
+    order = ask(pair, "Purchase order \x1b[2J7")
+    waiting = pair.run("send", "--as", "ann", "agent:ben", "one yacht", "--json")
+    assert "`sharness approvals` lists it" in refusal(waiting)
+    yacht = json.loads(waiting.stdout)["error"]["post_id"]
     pair.restart("ann")
     listed = ok(pair.run("approvals", "--as", "ann"))
     assert r"Purchase order \x1b[2J7" in listed and "it is costly" in listed

@@ -60,10 +60,14 @@ def send(
     try:
         sent = asyncio.run(post())
     except SendError as error:
+        asking = error.waiting_for == ["owner"]
         if no_wait and error.reason == "pending" and (post_id := error.details.get("post_id")):
-            return owner.report({**error.details, "pending": True}, f"Put {post_id} in the outbox")
+            where = "among the posts that wait for approval" if asking else "in the outbox"
+            return owner.report({**error.details, "pending": True}, f"Put {post_id} {where}")
         if owner.json:
             print_json({"error": {"reason": error.reason, "message": error.message, **error.details}})
+        if asking:
+            raise ClusterError(f"{error}. `sharness approvals` lists it") from None
         if error.reason == "pending":  # the members that it names may be up, and the Router down
             raise ClusterError(f"{error}. `sharness status` shows whether the Router is reachable") from None
         raise

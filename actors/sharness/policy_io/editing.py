@@ -1,6 +1,7 @@
 """Changing `policy.toml` for its owner, with its comments and layout kept."""
 
 import hashlib
+import io
 import threading
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ def set_blocked(path: Path, name: str, blocked: bool) -> str | None:
         text, sha256 = read_source(path)
         if sha256:
             read_policy(path)  # a broken file is for its owner to correct
-        document = tomlkit.parse(text.replace("\r\n", "\n"))
+        document = tomlkit.parse(io.StringIO(text, newline=None).read())
         changes = [_edit(document, gate, name, blocked) for gate in _GATES]
         if not any(changes):
             return None
