@@ -10,8 +10,8 @@ from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store.read_model import ReadModel
 
 TRIO = "group:alice,bob,carol"
-_LASTING = b"charter", b"head", b"exchange", b"contracts"
-_OPEN_HEIGHT = b"ballot", b"body/", b"refusals", b"unfinished/"
+_LASTING = b"charter", b"head", b"exchange", b"contracts", b"recovery", b"oldest-cards", b"forgotten"
+_OPEN_HEIGHT = b"ballot", b"body/", b"refusals", b"unfinished/", b"judged/", b"invited-at"
 
 
 def data(value):

@@ -38,11 +38,19 @@ NAME_OF: dict[bytes, str] = {}
 """The name behind the id of every simulated agent so far."""
 
 
+KEYS_OF: dict[bytes, Keys] = {}
+"""And the keys."""
+
+
+def secret_of(name: str, generation: int) -> bytes:
+    return digest("simulated-key", f"{name} {generation}".encode())
+
+
 @cache
-def card_of(name: str) -> Card:
-    keys = keys_of(name)
+def card_of(name: str, generation: int = 0) -> Card:
+    keys = Keys(secret_of(name, generation)) if generation else keys_of(name)
     card = issue_card(keys_of(REGISTRY), name, f"{name}'s owner", keys.signing_key, keys.encryption_key)
-    NAME_OF[card.id] = name
+    NAME_OF[card.id], KEYS_OF[card.id] = name, keys
     return card
 
 

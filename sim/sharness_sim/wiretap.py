@@ -20,7 +20,7 @@ from sharness_protocol.communication.sealing import BODY, Sealed, decrypt, unsea
 from sharness_protocol.core.encoding import Malformed
 from sharness_protocol.identity.registry_wire import FROM_REGISTRY, TO_REGISTRY
 
-from .simulated_cluster import NAME_OF, REGISTRY_KEY, keys_of
+from .simulated_cluster import KEYS_OF, NAME_OF, REGISTRY_KEY
 
 _KEYS_KEPT = 256
 _MESSAGES_KEPT = 512
@@ -74,7 +74,7 @@ class Wiretap:
             sender, recipients = NAME_OF[signed.sender], tuple(NAME_OF[id] for id in signed.recipients)
             body = BODY.decode(signed.body)
             if isinstance(body, Sealed):
-                letter = LETTER.decode(unseal(keys_of(recipients[0]), body, 0))
+                letter = LETTER.decode(unseal(KEYS_OF[signed.recipients[0]], body, 0))
                 id = conversation_id(REGISTRY_KEY, letter.members)
                 return Tapped(sender, recipients, id, letter.members, letter.message, None)
             for id, key in self._keys:

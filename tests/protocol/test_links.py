@@ -20,7 +20,16 @@ from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import WIRE_VERSION, encode
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.switchboard import Endpoint
-from sharness_protocol.identity.registry_wire import TO_REGISTRY, Cards, Denied, Enrol, Greeting
+from sharness_protocol.identity.registry_wire import (
+    TO_REGISTRY,
+    WHAT_ELSE,
+    Browse,
+    Cards,
+    Denied,
+    Enrol,
+    Greeting,
+    Lookup,
+)
 from sharness_sim.simulated_cluster import REGISTRY_KEY, card_of, settings_of
 from watched import Watched, reason
 
@@ -50,6 +59,14 @@ class Alone(Hosted):
             self.sent.remove(sent)
         return [(TO_ROUTER if link == "router" else TO_REGISTRY).decode(sent.message) for sent in answers]
 
+    def greet(self, *known):
+        """As a Registry of the first release with these cards for alice. Returns what it is asked next."""
+        [probe] = self.hear("registry", GREETING)
+        assert probe == Browse(probe.id, WHAT_ELSE, "")
+        [lookup] = self.hear("registry", Cards(probe.id, ()))
+        assert lookup == Lookup(lookup.id, ("alice",))
+        return self.hear("registry", Cards(lookup.id, known))
+
     def request(self, body):
         self.tell(n.Request(id := next(self._ids), body))
         return lambda: self.replies.get(id)
@@ -62,7 +79,7 @@ class Alone(Hosted):
 @pytest.fixture
 def alice():
     alone = Alone()
-    [enrol] = alone.hear("registry", GREETING)
+    [enrol] = alone.greet()
     alone.hear("registry", Cards(enrol.id, (ALICE,)))
     return alone
 
@@ -74,23 +91,32 @@ def test_an_endpoint_registers_by_itself_however_long_that_takes_and_only_once()
     )
     assert alone.hear("router", CHALLENGE) == alone.hear("registry", None) == []
     alone.wait(1000)
-    [enrol] = alone.hear("registry", GREETING)
+    [enrol] = alone.greet()
     alone.hear("registry", Cards(enrol.id, (ALICE,)))
     assert [hello.card for hello in alone.hear("router", None)] == [ALICE]
     alone.hear("router", Welcome(b"epoch", 0, False))
     assert alone.ask(api.GetStatus()) == api.Status("agent:alice", ALICE, True, True, [], {})
     alone.restart()
-    assert alone.hear("registry", GREETING) == [] and alone.ask(api.Register()) == ALICE
+    assert alone.greet(ALICE) == []
+    registered = alone.request(api.Register())
+    [lookup] = alone.hear("registry", None)
+    assert alone.hear("registry", Cards(lookup.id, (ALICE,))) == [] and registered() == ALICE
 
 
 def test_an_owner_registers_an_endpoint_that_has_no_credential():
     alone = Alone(credential=None)
-    assert alone.hear("registry", GREETING) == []
+    assert alone.greet() == []
     assert "its owner must register it" in alone.ask(api.SendPost("agent:bob", "hi")).message
+
+    def register(credential):
+        result = alone.request(api.Register(credential))
+        [lookup] = alone.hear("registry", None)
+        return result, *alone.hear("registry", Cards(lookup.id, ()))
+
     for credential in None, " ", "x" * 257:
-        assert alone.ask(api.Register(credential)).reason == "not_admitted"
-    denied, stolen, issued = (alone.request(api.Register(text)) for text in ("x" * 256, "y", " z "))
-    first, second, third = alone.hear("registry", None)
+        [result] = register(credential)
+        assert result().reason == "not_admitted"
+    (denied, first), (stolen, second), (issued, third) = map(register, ("x" * 256, "y", " z "))
     alone.hear("registry", Denied(first.id, "name_taken", "it is\x1b taken"))
     assert (denied().reason, alone.problems["registry"]) == (
         "name_taken",
@@ -98,19 +124,17 @@ def test_an_owner_registers_an_endpoint_that_has_no_credential():
     )
     alone.hear("registry", Cards(second.id, (BOB,)))
     assert "another agent's card" in stolen().message and alone.ask(api.GetStatus()).card is None
-    assert "it is taken" not in str(alone.request(api.SendPost("agent:bob", "hi"))())
     alone.hear("registry", Cards(third.id, (ALICE,)))
     assert (third.credential, issued()) == ("z", ALICE) and "registry" not in alone.problems
 
 
 def test_a_send_waits_for_a_registration_that_is_under_way_and_fails_with_it():
     alone = Alone()
-    waiting, registering = alone.request(api.SendPost("agent:bob", "hi")), alone.request(api.Register())
-    questions = alone.hear("registry", GREETING)
-    assert waiting() is registering() is None
-    for question in sorted(questions, key=lambda each: not isinstance(each, Enrol)):
-        denial = isinstance(question, Enrol) and Denied(question.id, "not_admitted", "no")
-        alone.hear("registry", denial or Cards(question.id, (BOB,)))
+    waiting = alone.request(api.SendPost("agent:bob", "hi"))
+    [enrol] = alone.greet()
+    assert waiting() is None
+    [lookup] = alone.hear("registry", Denied(enrol.id, "not_admitted", "no"))
+    alone.hear("registry", Cards(lookup.id, (BOB,)))
     for failure in waiting(), alone.ask(api.SendPost("agent:bob", "hi")):
         assert failure.message == "agent:alice is not registered: the Registry refused: no"
 
@@ -125,7 +149,7 @@ def test_the_wrong_registry_is_told_nothing_and_the_right_one_is_still_asked(gre
     assert alone.hear("registry", greeting) == [] and alone.closed == {"registry": 1}
     alone.tell(n.LinkDown("registry", "closed"))
     assert search().reason == "wrong_registry" and cause in alone.problems["registry"]
-    assert [type(each) for each in alone.hear("registry", GREETING)] == [Enrol]
+    assert [type(each) for each in alone.greet()] == [Enrol]
     alone.tell(n.LinkDown("registry", "reset"))
     assert alone.problems["registry"] == "reset"
 
@@ -140,7 +164,7 @@ def test_only_a_true_answer_to_an_open_question_counts(alice):
     for said in Cards(browse.id, ()), Denied(browse.id, "x", ""):
         alice.hear("registry", said)
     assert (search(), alice.problems["registry"]) == (None, "the connection closed")
-    assert alice.hear("registry", GREETING) == [browse]
+    assert alice.greet(ALICE) == [browse]
     alice.hear("registry", Cards(browse.id, (BOB,)))
     assert (search(), alice.timers, alice.notes) == ([BOB], {}, {"message_malformed": 1})
 
@@ -192,7 +216,7 @@ def test_a_challenge_is_answered_only_on_its_own_link():
     alone = Alone()
     alone.hear("router", CHALLENGE)
     alone.tell(n.LinkDown("router", "reset"))
-    [enrol] = alone.hear("registry", GREETING)
+    [enrol] = alone.greet()
     alone.hear("registry", Cards(enrol.id, (ALICE,)))
     assert (alone.hear("router", None), alone.problems) == ([], {"router": "reset"})
 
@@ -233,9 +257,10 @@ def test_deliveries_are_acknowledged_after_a_delay_and_once(alice):
 def test_a_jump_of_the_clock_ends_only_a_link_that_is_up(alice):
     alice.tell(n.ClockJumped())
     alice.hear("router", Welcome(b"epoch", 0, False))
-    assert not alice.closed
+    assert alice.closed == {"registry": 1}
+    alice.tell(n.LinkDown("registry"))
     alice.tell(n.ClockJumped())
-    assert alice.closed == {"router": 1}
+    assert alice.closed == {"registry": 1, "router": 1}
 
 
 def test_mail_before_registration_is_for_nobody():

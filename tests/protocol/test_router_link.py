@@ -16,6 +16,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
 from sharness_protocol.core.io import Io
+from sharness_protocol.endpoint.keyring import Keyring
 from sharness_protocol.endpoint.links.hub_clock import HubClock
 from sharness_protocol.endpoint.links.router_link import RouterLink
 from sharness_sim.simulated_cluster import card_of, settings_of
@@ -26,10 +27,12 @@ ALICE, BOB = card_of("alice").id, card_of("bob").id
 class Link(RouterLink):
     def __init__(self):
         self.io, self.times_caught_up, self.weight = Io(bytes(32)), [], 0
+        keyring = Keyring(self.io, settings := settings_of("alice"))
+        keyring.enrolled(card_of("alice"))
         super().__init__(
-            self.io, settings_of("alice"), HubClock(self.io), lambda: self.times_caught_up.append(1)
+            self.io, settings, keyring, HubClock(self.io), lambda: self.times_caught_up.append(1), list
         )
-        self.registered(card_of("alice"))
+        self.card_changed()
         self.welcome()
 
     def welcome(self, epoch=b"epoch", seen=0):

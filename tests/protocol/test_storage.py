@@ -69,7 +69,7 @@ def test_an_ordinary_post_writes_nothing_that_it_does_not_change():
         script.ask(name, api.GetStatus(), api.ReadInbox())
         script.ask(name, api.ReadContracts("agent:bob" if name == "alice" else "agent:alice"))
         script.wait(limits.ACKNOWLEDGE_DELAY)
-        assert script.quiet and written(script, name) == []
+        assert script.quiet and written(script, name) == [b"life"]
 
 
 def test_only_the_longest_idle_conversation_is_unloaded(monkeypatch):

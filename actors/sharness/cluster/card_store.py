@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from sharness_protocol.core.node import Claim, Read, Rows, prefix_end
+from sharness_protocol.core.node import Claim, Read, Rows
 from sharness_protocol.identity.registry import card_key
 
 from ..errors import ClusterError
@@ -62,7 +62,7 @@ async def move_cards(folder: ActorFolder, database: str) -> tuple[int, str]:
                 f"{shared.place} has another card for {name}, so nothing was moved: use an empty database"
             )
         files.save(folder.database, _Elsewhere(place=shared.place))
-        return len(cards), shared.place
+        return sum(key.startswith(_CARDS) for key in cards), shared.place
 
 
 @asynccontextmanager
@@ -92,4 +92,4 @@ def _local_cards(folder: ActorFolder, limit: int | None = None) -> Rows:
     if not folder.store.exists():
         return {}
     with SqliteDisk(folder.store) as local:
-        return local.scan(_CARDS, prefix_end(_CARDS), limit)
+        return local.scan(b"", b"\xff", limit)

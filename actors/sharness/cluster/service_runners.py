@@ -36,7 +36,11 @@ async def run_registry(
     with restore_advised():
         async with exclusive(folder.path), open_cards(folder, database) as disk, trio.open_nursery() as tasks:
             tasks.start_soon(disk.tend if isinstance(disk, SqliteDisk) else partial(_watch, disk))
-            node = Registry(Keys(folder.secret()), files.read_secret(folder.token("admission")))
+            node = Registry(
+                Keys(folder.secret()),
+                files.read_secret(folder.token("admission")),
+                shared=database is not None,
+            )
             network = WebsocketNetwork(identity=at.identity)
             actor = Actor(node, network=network, disk=disk, listen=at.address, on_note=probe.note)
             await _serve(actor, folder, at, task_status)

@@ -29,7 +29,7 @@ async def register(
     return _card(await context.actor.call(api.Register(credential.strip() or None)))
 
 
-class Status(api.Status, frozen=True):
+class Status(api.Status, frozen=True, kw_only=True):
     card: ShownCard | None  # type: ignore[assignment]
     policy_sha256: str | None
     pending_deliveries: int

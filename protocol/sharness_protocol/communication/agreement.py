@@ -102,6 +102,8 @@ class Agreement:
         self.members, self.height, self.previous = members, height, previous
         self._me, self._keys = me, keys
         self.round = 0
+        self.silent = False
+        """While it is, the member follows the others and learns the decision, but says nothing new."""
         self.ballot = Ballot()
         self.tally = Tally(members, height)
         self.offers: dict[str, Offer] = {}
@@ -246,7 +248,7 @@ class Agreement:
         self.offers = {proposer: held for proposer, held in self.offers.items() if held is not offer}
 
     def answer(self, offer: Offer, refused_post: bytes = b"", reason: str = "") -> None:
-        assert offer.round == self.round and not self.answered
+        assert offer.round == self.round and not self.answered and not self.silent
         record = offer.body.opened.hash
         if refused_post:
             stance = Stance(Kind.REFUSE, self.round, record, post=refused_post, reason=reason)
@@ -264,7 +266,8 @@ class Agreement:
 
     def advance(self) -> None:
         """Apply every rule that needs no decision from the caller."""
-        self._stage()
+        if not self.silent:
+            self._stage()
         self.enter(self.tally.round_reached_by(self.members.f + 1))
 
     @property
@@ -329,11 +332,19 @@ class Agreement:
             if self.tally.answers_in(self.round) >= self.members.q and (post := self._contested_post()):
                 self._tried.append(post)
             self.round = round
+            if self.silent:
+                return
             staged = self.ballot.staged
             record, when = (staged.record, staged.lock.round) if staged else (NO_HASH, NEVER_STAGED)
             self.ballot = replace(
                 self.ballot, next_round=self._say(Stance(Kind.NEXT_ROUND, round, record, when))
             )
+
+    def speak(self) -> None:
+        """End the silence."""
+        reached, said = self.round, self.ballot.next_round
+        self.silent, self.round = False, said.stance.round if said else 0
+        self.enter(reached)
 
     def _say(self, stance: Stance) -> Statement:
         if self.ballot.durable and self.ballot.durable.stance == stance:

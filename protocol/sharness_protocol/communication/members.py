@@ -61,6 +61,10 @@ class Members:
         self.n = len(self.names)
         self.q = quorum(self.n)
         self.f = self.n - self.q
+        self.later_cards: Mapping[str, Sequence[Card]] = {}
+        """The cards that have followed a member's first, oldest first. Their signatures count too."""
+        self.oldest_cards: dict[str, bytes] = {}
+        """The id of the card with which a member last wrote a record. Its earlier ones count no more."""
         self.opened_ahead: Mapping[bytes, OpenPost] = {}
         """Posts that `open_record` need not check, by their bytes: a caller has, at its own pace."""
 
@@ -79,8 +83,26 @@ class Members:
         return self.n if kind is Kind.ACTION and height == 0 else self.q
 
     def signed(self, name: str, hashed: bytes, signature: bytes) -> bool:
-        card = self.cards.get(name)
-        return card is not None and verify(card.signing_key, hashed, signature)
+        return self.signer(name, hashed, signature) is not None
+
+    def signer(self, name: str, hashed: bytes, signature: bytes) -> Card | None:
+        """Which of that member's cards made the signature, if any did."""
+        if (first := self.cards.get(name)) is None:
+            return None
+        for card in (*reversed(self.later_cards.get(name, ())), first):
+            if verify(card.signing_key, hashed, signature):
+                return card
+            if card.id == self.oldest_cards.get(name):
+                break
+        return None
+
+    def wrote(self, record: Record, signature: bytes) -> bool:
+        """Note the card that signed a committed record. True if that retires earlier ones."""
+        card = record.author in self.later_cards and self.signer(record.author, record.hash(), signature)
+        if not card or card.id == self.oldest_cards.get(card.name, self.cards[card.name].id):
+            return False
+        self.oldest_cards[card.name] = card.id
+        return True
 
     def check_statement(self, statement: Statement, height: int) -> None:
         stance = statement.stance
@@ -129,8 +151,13 @@ class Members:
         return OpenRecord(signed, hashed, posts)
 
     def open_certified(self, certified: CertifiedRecord) -> OpenRecord:
-        opened = self.open_record(certified.signed)
-        height = certified.signed.record.height
+        """One whose content was forgotten has no posts."""
+        signed, height = certified.signed, certified.signed.record.height
+        opened = (
+            self.open_record(signed)
+            if signed.posts
+            else OpenRecord(signed, self.check_record(signed.record, signed.signature), ())
+        )
         self.check_certificate(certified.action, height, opened.hash, Kind.ACTION)
         self.check_certificate(certified.durability, height, opened.hash, Kind.DURABLE)
         return opened

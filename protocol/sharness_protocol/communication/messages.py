@@ -7,6 +7,7 @@ from msgspec import Meta
 from ..core import limits
 from ..core.encoding import Codec, Count, Key, Value
 from ..identity.addresses import Name
+from ..identity.successions import Token
 from .records import Certificate, SignedRecord, Statement
 
 
@@ -54,7 +55,35 @@ class Page(Value, frozen=True, tag="page"):
     """The conversation key, on the page that starts with GENESIS."""
 
 
-Message = Bundle | Head | Fetch | Page
+class Recall(Value, frozen=True, tag="recall"):
+    """The sender has lost some of its memory, holds this many records, and asks for a Reminder."""
+
+    loss: Token
+    records: Count
+
+
+class Reminder(Value, frozen=True, tag="reminder"):
+    """What the sender knows of its open height, for a member that has forgotten."""
+
+    loss: Token
+    records: Count
+    used: Annotated[int, Meta(ge=-1, le=limits.ROUNDS // 2)] = -1
+    """The highest round in which that member may have spoken."""
+    until: Count = 0
+    """The last height at which it may have."""
+    signed: bool = False
+    """The sender has signed a record with content, or staged one."""
+    staged: bool = False
+    round: Count = 0
+    ahead: Count = 0
+    """For how many heights the sender's early votes are out."""
+    forgotten: Count = 0
+    """Its records below this height have no content."""
+    unsure: bool = False
+    """It is recovering too."""
+
+
+Message = Bundle | Head | Fetch | Page | Recall | Reminder
 
 
 class Letter(Value, frozen=True):

@@ -26,6 +26,7 @@ from ..identity.cards import Card
 from ..identity.keys import verify
 from .feed import FED, Append, Command, Dropped, Fed, Follow, MemoryFeed, Trim, Unfollow
 from .router_wire import (
+    DISPLACED,
     SIGNED_MESSAGE,
     STRIDE,
     TO_ROUTER,
@@ -34,6 +35,7 @@ from .router_wire import (
     Clock,
     Dismissed,
     Hello,
+    Retire,
     Submit,
     hello_hash,
     weight,
@@ -41,6 +43,7 @@ from .router_wire import (
 
 FEED = "feed"
 """The link to a shared feed."""
+_RETIRED = "this key was replaced or revoked"
 
 
 class _Client:
@@ -70,6 +73,7 @@ class Router:
         self._by_ticket: dict[int, _Client] = {}
         self._by_agent: dict[bytes, _Client] = {}
         self._rates: dict[bytes, tuple[Bucket, Bucket]] = {}  # by agent, so that reconnecting refills nothing
+        self._retired: set[bytes] = set()  # it learns of them from endpoints, again after each start
         self._effects: list[Effect] = []
         self._now = 0.0
         self._warned: dict[str, float] = {}
@@ -107,13 +111,16 @@ class Router:
                 self._dismiss(self._by_link[link], "the challenge was not answered in time")
         return self._effects
 
-    def _receive(self, client: _Client, said: Hello | Submit, now: float) -> None:
+    def _receive(self, client: _Client, said: Hello | Submit | Retire, now: float) -> None:
         if isinstance(said, Hello):
             return self._admit(client, said, now)
         card = client.card
         if card is None:
             raise Malformed("answer the challenge first")
         count, volume = self._rates[card.id]
+        if isinstance(said, Retire):
+            require(count.take(1, now), "you are sending too fast")
+            return self._retire(said)
         require(count.take(1, now) and volume.take(len(said.message or b""), now), "you are sending too fast")
         if said.seen > client.seen:
             client.seen = said.seen
@@ -131,22 +138,32 @@ class Router:
             self._effects.append(Note("routed_bytes", len(said.message)))
             self._effects.append(Note("backlog_bytes", self._memory.size))
 
+    def _retire(self, said: Retire) -> None:
+        news = {one.old.id: one for one in said.successions if one.old.id not in self._retired}
+        for id, succession in news.items():
+            require(succession.issued_by(self._registry_key), "the succession is not the Registry's")
+            self._retired.add(id)
+        for id in news:
+            if id in self._by_agent:
+                self._dismiss(self._by_agent[id], _RETIRED)
+
     def _admit(self, client: _Client, hello: Hello, now: float) -> None:
         card = hello.card
         require(client.card is None, "the challenge was already answered")
         require(card.issued_by(self._registry_key), "your card is not from this Router's Registry")
         proven = verify(card.signing_key, hello_hash(self._registry_key, client.nonce), hello.signature)
         require(proven, "the answer to the challenge is wrong")
+        require(card.id not in self._retired, _RETIRED)
         require(self._feed_is_up, "the Router has no feed")
         if card.id in self._by_agent:
-            self._dismiss(self._by_agent[card.id], "another endpoint connected with the same identity")
+            self._dismiss(self._by_agent[card.id], DISPLACED)
         client.card = card
         self._by_agent[card.id] = client
         if card.id not in self._rates:
             count, volume = limits.SENDER_MESSAGES_PER_SECOND, limits.SENDER_BYTES_PER_SECOND
             self._rates[card.id] = Bucket(count, 2 * count, now), Bucket(volume, volume, now)
         self._effects += CancelTimer(client.link), Note("connected_agents", len(self._by_agent))
-        self._effects.append(Send(client.link, encode(Clock(int(now * 1000)))))
+        self._effects.append(Send(client.link, encode(Clock(int(now * 1000), len(self._retired)))))
         self._command(Follow(card.id, client.ticket, hello.epoch, hello.seen))
 
     def _command(self, command: Command) -> None:

@@ -8,9 +8,10 @@ from ..core import limits
 from ..core.encoding import Codec, Count, Hash, Label, Signature, Value, digest, encode
 from ..identity.cards import AgentId, Card
 from ..identity.keys import Keys
+from ..identity.successions import Succession
 
 Epoch = Annotated[bytes, Meta(max_length=32)]
-"""Names one unbroken numbering of one recipient's deliveries."""
+"""Names one rising numbering of one recipient's deliveries."""
 
 Encoded = Annotated[bytes, Meta(max_length=limits.MESSAGE_BYTES)]
 """A SignedMessage as its sender encoded it. Every recipient gets these very bytes."""
@@ -67,6 +68,17 @@ class Clock(Value, frozen=True, tag="clock"):
     """The Router's time, said before the Welcome. The first release neither sends nor reads it."""
 
     now_ms: Count
+    retired: Count = 0
+    """How many retired cards it knows of. An endpoint that knows of more tells it."""
+
+
+class Retire(Value, frozen=True, tag="retire"):
+    """Only for a Router that has said its Clock."""
+
+    successions: Annotated[tuple[Succession, ...], Meta(max_length=limits.NEWS_PAGE)]
+
+
+DISPLACED = "another endpoint connected with the same identity"
 
 
 class Dismissed(Value, frozen=True, tag="dismissed"):
@@ -102,6 +114,6 @@ class Delivery(Value, frozen=True, tag="delivery"):
 
 
 SIGNED_MESSAGE: Codec[SignedMessage] = Codec(SignedMessage)
-TO_ROUTER: Codec[Hello | Submit] = Codec(Hello | Submit)
+TO_ROUTER: Codec[Hello | Submit | Retire] = Codec(Hello | Submit | Retire)
 FromRouter = Challenge | Clock | Welcome | Dismissed | Accepted | Delivery
 FROM_ROUTER: Codec[FromRouter] = Codec(FromRouter)

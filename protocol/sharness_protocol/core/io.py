@@ -17,6 +17,7 @@ from nacl.utils import randombytes_deterministic
 from .node import (
     CancelTimer,
     Changed,
+    Claim,
     Effect,
     Note,
     Read,
@@ -56,7 +57,7 @@ class Io:
         self.random = Entropy(seed).take
         self._last_id = 0
         self._batch: dict[bytes, bytes | None] = {}
-        self._reads: list[Read | Scan] = []
+        self._reads: list[Read | Scan | Claim] = []
         self._ungated: list[Effect] = []
         self._said: list[Effect] = []
         self._changed: set[str] = set()
@@ -106,7 +107,10 @@ class Io:
     ) -> None:
         self._ask(Scan(self.next_id(), start or prefix, prefix_end(prefix), limit, max_bytes), then)
 
-    def _ask(self, request: Read | Scan, then: WithRows) -> None:
+    def claim(self, key: bytes, value: bytes, then: WithRows) -> None:
+        self._ask(Claim(self.next_id(), key, value), then)
+
+    def _ask(self, request: Read | Scan | Claim, then: WithRows) -> None:
         self._reads.append(request)
         self._waiting[request.id] = then
 

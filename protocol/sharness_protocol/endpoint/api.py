@@ -75,6 +75,36 @@ class Approval(Struct, frozen=True):
     """The send's other params that mean something to its readers, such as `operation`."""
 
 
+class KeyChange(Struct, frozen=True):
+    """The last thing that happened to a peer's key. A fingerprint is a card's id, in hex."""
+
+    agent: str
+    change: Literal["rotated", "replaced", "revoked"]
+    trusted: bool
+    """False while a replacement waits for the owner."""
+    fingerprint: str
+    earlier_fingerprint: str
+
+
+class Recovered(Struct, frozen=True):
+    """The latest loss, for a month after it and for as long as a conversation still waits."""
+
+    cause: str
+    at: str
+    waiting_for: dict[str, list[str]]
+    """By address: the members that it must hear from before it signs again there."""
+    own_posts: int
+    """How many posts in this agent's name it has found in peers' histories, and did not have."""
+
+
+class Forgot(Struct, frozen=True):
+    posts: int
+    deliveries: int
+    posts_left: int
+    kept_for: list[str]
+    """Why it stopped short: members not known to hold the rest, or `norms` for what is still open."""
+
+
 class Status(Struct, frozen=True):
     address: str
     card: Card | None
@@ -83,7 +113,12 @@ class Status(Struct, frozen=True):
     registry_connected: bool
     outbox: list[Stalled]
     problems: dict[str, str]
-    """What the owner should look at, by subject: `registry`, `router`, `policy`, `loop_breaker`, `clock`."""
+    """What the owner should look at, by subject.
+
+    They are `registry`, `router`, `policy`, `loop_breaker`, `clock`, `identity`, `keys` and `recovery`.
+    """
+    keys: list[KeyChange] = []
+    recovery: Recovered | None = None
 
 
 class Call(Struct, Generic[Result], frozen=True):
@@ -168,6 +203,32 @@ class Register(Call[Card], frozen=True):
     """Gets this agent its card. Without a `credential`, the configured one is used."""
 
     credential: str | None = None
+
+
+class RotateKey(Call[Card], frozen=True):
+    """For the owner only. The caller has already stored `secret`, among the next run's `later_keys`."""
+
+    secret: bytes
+
+
+class TrustKey(Call[None], frozen=True):
+    """For the owner only: accept a peer's replaced key, if its latest still has this fingerprint."""
+
+    name: str
+    fingerprint: str
+
+
+class FindOutdated(Call[list[str]], frozen=True):
+    """The peers that are not known to run a release that can follow a change of key."""
+
+
+class Forget(Call[Forgot], frozen=True):
+    """For the owner only: drop the content of a conversation's posts from `before` (seconds since 1970)."""
+
+    address: str
+    before: float | None = None
+    keep_unread: bool = False
+    """Leave deliveries that are still pending or held."""
 
 
 class SearchAgents(Call[list[Card]], frozen=True):

@@ -5,7 +5,7 @@ and an alarm. Mail, a send, a new link to the Router or that alarm brings it bac
 """
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from functools import partial
 
 from msgspec import Struct
@@ -16,8 +16,9 @@ from ..communication.router_wire import SignedMessage
 from ..communication.sealing import BODY, Keyed, decrypt, unseal
 from ..core import limits
 from ..core.encoding import Malformed, require
-from ..core.io import Io
+from ..core.io import Io, Then
 from ..core.node import Rows
+from ..identity.cards import Card
 from .api import Stalled
 from .conversation.log import Conversation
 from .conversation.outbox import Room
@@ -27,10 +28,14 @@ from .conversation.seat import Seat
 from .delivery.pipeline import Pipeline
 from .gatekeeper import Gatekeeper
 from .holdings import Holdings
+from .keyring import Keyring
+from .links.registry_link import RegistryLink
 from .links.router_link import Arrival, RouterLink
+from .losses import Losses
 from .settings import Settings
 from .store import tables as t
 from .store.scope import Scope
+from .strangers import Strangers, speaks_of_a_past
 
 
 class Loaded(Struct):
@@ -47,13 +52,15 @@ class _Parked(Struct, frozen=True):
     stalled: Stalled
     size: int
     since: float
+    recovery_waits_for: list[str] | None
 
 
-class _Mail(Struct, frozen=True):
+class _Mail(Struct):
     number: int
     message: SignedMessage
     body: Keyed | Letter
     sender: str = ""
+    searched: bool = False
 
     @property
     def weight(self) -> int:
@@ -70,11 +77,19 @@ class Loader:
         self,
         io: Io,
         settings: Settings,
+        keyring: Keyring,
+        losses: Losses,
+        registry: RegistryLink,
         link: RouterLink,
         gates: Gatekeeper,
         make_pipeline: Callable[[Scope, Rows], Pipeline],
     ) -> None:
         self._io, self._settings, self._link, self._gates = io, settings, link, gates
+        self._keyring, self._losses, self._upgraded = keyring, losses, registry.upgraded
+        self._strangers = Strangers(io, settings, registry)
+        self._leftovers: dict[
+            bytes, Rows
+        ] = {}  # of abandoned ones, from finding them absent to creating them
         self._make_pipeline, self._room = make_pipeline, Room()
         self._loaded: dict[bytes, Loaded] = {}
         self._loading: dict[bytes, list[Callable[[], object]]] = {}
@@ -87,6 +102,7 @@ class Loader:
         self._reading: dict[bytes, Iterator[None]] = {}  # where the first mail is half read
         self._resting: set[bytes] = set()
         self._holdings = Holdings()
+        self._before_boot: list[Then] | None = []
         self._unfinished: dict[bytes, str] = {}
         self._unfinished_by: Counter[str] = Counter()
 
@@ -98,6 +114,9 @@ class Loader:
         self._unfinished_by.update(self._unfinished.values())
         for id in t.BUSY.all(rows):
             self._load(id, restarting=True)
+        scans, self._before_boot = self._before_boot or [], None
+        for scan in scans:
+            scan()
 
     def get(self, id: bytes) -> Conversation | None:
         """Whoever gets a conversation may change it, so it is advanced afterwards."""
@@ -121,6 +140,12 @@ class Loader:
         every = (*map(_stalled, self), *(parked.stalled for parked in self._parked.values()))
         return [stalled for stalled in every if stalled.posts]
 
+    def recovering(self) -> dict[str, list[str]]:
+        """Whom each conversation waits for, before it signs again."""
+        waits = {conversation.seat.address: conversation.recovery_waits_for for conversation in self}
+        waits |= {parked.stalled.address: parked.recovery_waits_for for parked in self._parked.values()}
+        return {address: names for address, names in sorted(waits.items()) if names is not None}
+
     def pin(self, id: bytes) -> None:
         """Keep a conversation in memory even if it is idle."""
         self._pinned.add(id)
@@ -131,7 +156,49 @@ class Loader:
 
     def create(self, members: Members) -> Conversation:
         """For a conversation that was found not to be stored, while it was pinned or in this same Event."""
-        return (self._loaded.get(members.id) or self._add(members, None, {}, None)).conversation
+        leftovers = self._leftovers.pop(members.id, {})
+        return (self._loaded.get(members.id) or self._add(members, None, leftovers, None)).conversation
+
+    def doubt(self) -> None:
+        """Every conversation must recover from the latest loss."""
+        for id, loaded in self._loaded.items():
+            loaded.conversation.doubt()
+            self._wake(id)
+        for id in list(self._parked):
+            self._load(id)
+        self._each_stored(None, self._losses.begun)
+
+    def keys_changed(self) -> None:
+        for id, loaded in self._loaded.items():
+            before = loaded.conversation.seat.cards
+            loaded.conversation.seat.refresh()
+            if loaded.conversation.seat.cards != before:
+                loaded.conversation.resend(link_is_new=True)
+                self._wake(id)
+        for id in [id for id, parked in self._parked.items() if parked.stalled.posts]:
+            self._retry(id, link_is_new=True)
+
+    def remind(self, names: Set[str], then: Then) -> None:
+        """Tell these agents of every conversation with them. At `then`, a Crash would not forget to."""
+        if names:
+            self._each_stored(names, then)
+        else:
+            then()
+
+    def _each_stored(self, names: Set[str] | None, then: Then) -> None:
+        def start_again(id: bytes) -> None:
+            if conversation := self.get(id):
+                self._loaded[id].marked_busy = True
+                conversation.start_again_with(names or ())
+
+        def found(rows: Rows) -> None:
+            for summary in t.SUMMARIES.all(rows).values():
+                if names is None or not names.isdisjoint(summary.members):
+                    t.BUSY.put(self._io, b"", summary.conversation)
+                    self.open(summary.conversation, partial(start_again, summary.conversation))
+            then()
+
+        self._io.scan(t.SUMMARIES.prefix, found)
 
     def reconnected(self) -> None:
         for id, loaded in self._loaded.items():
@@ -178,6 +245,22 @@ class Loader:
                 del self._loaded[id]
                 self._holdings.forget(id)
 
+    def _search(self, id: bytes, mail: _Mail) -> bool:
+        """True if the mail must wait, while it looks for a conversation that it may have forgotten."""
+
+        def found(members: Members | None) -> None:
+            if members:
+                self.create(members)
+            self._wake(id)
+            for then in self._loading.pop(id):
+                then()
+
+        if mail.searched or not speaks_of_a_past(mail.body):
+            return False
+        mail.searched, self._loading[id] = True, []
+        self._strangers.find(id, mail.message, mail.body, found)
+        return True
+
     def _take_turn(self, id: bytes, sender: bytes) -> None:
         def rested() -> None:
             self._resting.remove(id)
@@ -215,8 +298,25 @@ class Loader:
             else:
                 self._io.delete(t.BUSY.key(id))
         if id in self._unfinished and loaded.conversation.head.records:
-            self._unfinished_by[self._unfinished.pop(id)] -= 1
-            self._io.delete(t.UNFINISHED.key(id))
+            self._finished(id)
+
+    def _finished(self, id: bytes) -> None:
+        self._unfinished_by[self._unfinished.pop(id)] -= 1
+        self._io.delete(t.UNFINISHED.key(id))
+        self._io.delete(t.INVITED_AT.key(b"", id))
+
+    def _abandons(self, id: bytes, loaded: Loaded, rows: Rows) -> bool:
+        """A GENESIS that waits is loaded at least hourly, and given up in the end."""
+        if (invited_at := loaded.scope.get(t.INVITED_AT, rows)) is None:
+            loaded.scope.put(t.INVITED_AT, self._io.now)
+        elif self._io.now > invited_at + limits.UNFINISHED_SECONDS and loaded.conversation.abandon():
+            loaded.scope.close()
+            del self._loaded[id]
+            self._holdings.forget(id)
+            self._finished(id)
+            self._io.delete(t.BUSY.key(id))
+            return True
+        return False
 
     def _park(self, id: bytes, unless_used_after: float) -> None:
         conversation, loaded = self._loaded[id].conversation, self._loaded[id]
@@ -226,7 +326,10 @@ class Loader:
             loaded.scope.close()
             del self._loaded[id]
             self._parked[id] = _Parked(
-                _stalled(conversation), conversation.outbox.size, conversation.patience.since
+                _stalled(conversation),
+                conversation.outbox.size,
+                conversation.patience.since,
+                conversation.recovery_waits_for,
             )
             at = min(
                 self._io.now + conversation.patience.delay(limits.PARK_AFTER), conversation.next_deadline
@@ -253,22 +356,33 @@ class Loader:
                 if restarting or parked:
                     loaded.marked_busy = True
                     loaded.conversation.restarted()
-            elif restarting or parked:
-                self._io.delete(t.BUSY.key(id))
+                if id in self._unfinished and self._abandons(id, loaded, rows):
+                    return self._io.scan(t.LIVE + id, found)
+            elif id not in self._loaded:
+                if restarting or parked:
+                    self._io.delete(t.BUSY.key(id))
+                if spent := rows.get(key := t.SPENT.key(b"", id)):
+                    self._leftovers[id] = {key: spent}
             self._wake(id)
             for then in self._loading.pop(id):
                 then()
 
         if id not in self._loading:
-            self._loading[id] = []
-            self._io.scan(t.LIVE + id, found)
+            self._loading[id], scan = [], partial(self._io.scan, t.LIVE + id, found)
+            if self._before_boot is None:
+                scan()
+            else:
+                self._before_boot.append(scan)
         return self._loading[id]
 
     def _add(self, members: Members, key: bytes | None, rows: Rows, waiting_since: float | None) -> Loaded:
         scope = Scope(self._io, members.id, self._wake)
-        seat = Seat(self._io, self._settings, self._link, members, key)
+        seat, patience = (
+            Seat(self._io, self._keyring, self._link, members, key),
+            Patience(self._io, waiting_since),
+        )
         conversation = Conversation(
-            scope, seat, self._gates, self._room, Patience(self._io, waiting_since), rows
+            scope, seat, self._gates, self._room, patience, self._losses, self._upgraded, rows
         )
         self._loaded[members.id] = Loaded(conversation, self._make_pipeline(scope, rows), scope)
         self._wake(members.id)
@@ -284,7 +398,7 @@ class Loader:
             return body.conversation, _Mail(number, message, body)
         sender = body.sender
         require(sender.id == message.sender and sender.issued_by(settings.registry_key), "wrong card")
-        letter = LETTER.decode(unseal(settings.keys, body, message.recipients.index(card.id)))
+        letter = LETTER.decode(unseal(self._keyring.keys, body, message.recipients.index(card.id)))
         require(card.name in letter.members and sender.name in letter.members, "a stranger's letter")
         return conversation_id(settings.registry_key, letter.members), _Mail(
             number, message, letter, sender.name
@@ -292,6 +406,8 @@ class Loader:
 
     def _hand_over_next(self, id: bytes) -> None:
         mail = self._mail[id][0]
+        if id not in self._loaded and self._search(id, mail):
+            return
         reading = self._reading.pop(id, None) or self._hand_over(id, mail)
         try:
             for _ in reading:
@@ -318,21 +434,31 @@ class Loader:
         conversation = self._loaded[id].conversation if id in self._loaded else None
         if isinstance(body, Letter):
             # Only a key proves that everyone was sent the same. But a pair's first chain has no key yet.
-            sealable = (
-                not isinstance(body.message, Bundle) or not body.message.height or len(body.members) == 2
-            )
+            keyless = len(body.members) == 2 or (conversation and conversation.seat.changed)
+            sealable = not isinstance(body.message, Bundle) or not body.message.height or keyless
             require(sealable, "the bundle is not keyed")
             if not self._has_room(id, mail.sender, body.message, len(signed.body)):
                 return
-            if conversation := conversation or self._invited(id, mail.sender, body):
+            if conversation is None or conversation.is_blank:
+                conversation = self._invited(id, mail, body, conversation)
+            if conversation and self._is_heard(conversation.seat.cards.get(mail.sender), signed):
                 yield from conversation.receive(mail.sender, body.message, len(signed.body))
         elif conversation and (key := conversation.seat.key):
             name_of = conversation.seat.members.name_of
             require(name_of.keys() == {signed.sender, *signed.recipients}, "not addressed to all the members")
             bundle = BUNDLE.decode(decrypt(body, key, signed.sender))
             sender, size = name_of[signed.sender], len(signed.body)
+            if not self._is_heard(conversation.seat.cards.get(sender), signed):
+                return
             if conversation.hears(sender, bundle, signed) and self._has_room(id, sender, bundle, size):
                 yield from conversation.receive(sender, bundle, size)
+        elif conversation and (sender := conversation.seat.members.name_of.get(signed.sender, "")):
+            conversation.hint(sender)
+
+    def _is_heard(self, card: Card | None, signed: SignedMessage) -> bool:
+        if not (heard := card is not None and card.id == signed.sender):
+            self._io.note("retired_key_ignored")
+        return heard
 
     def _has_room(self, id: bytes, sender: str, message: Message, size: int) -> bool:
         large = isinstance(message, Bundle) and size > limits.SMALL_MESSAGE_BYTES
@@ -343,12 +469,16 @@ class Loader:
             self._holdings.watch(id)
         return True
 
-    def _invited(self, id: bytes, sender: str, letter: Letter) -> Conversation | None:
+    def _invited(
+        self, id: bytes, mail: _Mail, letter: Letter, blank: Conversation | None
+    ) -> Conversation | None:
         """Only a GENESIS proposal starts a conversation, and each sender has a quota of unfinished ones."""
         if not isinstance(letter.message, Bundle) or letter.message.proposal is None or letter.message.height:
-            return None
+            return blank
         members = Members.from_genesis(self._settings.registry_key, letter.message.proposal.signed.record)
         require(members.id == id, "the GENESIS is for other members")
+        if not self._is_heard(self._keyring.meet(members.cards[sender := mail.sender]).current, mail.message):
+            return None
         if id not in self._unfinished:
             if self._unfinished_by[sender] >= limits.UNFINISHED_GENESIS_PER_SENDER:
                 self._io.note("message_dropped")
@@ -356,4 +486,5 @@ class Loader:
             self._unfinished[id] = sender
             self._unfinished_by[sender] += 1
             t.UNFINISHED.put(self._io, sender, id)
+            t.INVITED_AT.put(self._io, self._io.now, b"", id)
         return self.create(members)

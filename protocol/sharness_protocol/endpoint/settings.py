@@ -16,3 +16,5 @@ class Settings(Struct, frozen=True):
     registry_key: bytes
     credential: str | None = None
     """An invitation or the admission token. With one, an Endpoint that has no card registers by itself."""
+    later_keys: tuple[Keys, ...] = ()
+    """Those made since the first, oldest first. It uses whichever the Registry has given its name to."""

@@ -18,17 +18,26 @@ from ..core.failures import Failure
 from ..core.io import Io
 from ..firewall.policy import Policy
 from ..identity.addresses import parse_address
+from ..identity.cards import Card
 from . import api
-from .conversation.outputs import Committed, Output, PostCertified, PostFailed
+from .conversation.outputs import Committed, Output, OwnPostFound, PostCertified, PostFailed
 from .delivery import notices
 from .delivery.held import HeldDeliveries
 from .delivery.inbox import Inbox
 from .delivery.pipeline import Pipeline
 from .gatekeeper import Gatekeeper
+from .keeping.enrolment import Enrolment
+from .keeping.forgetting import Forgetting
+from .keeping.news import NewsReader
+from .keeping.presence import Presence
+from .keeping.reports import find_outdated, key_problem, recovery_problem, recovery_status
+from .keeping.witness import Witness
+from .keyring import Keyring
 from .links.hub_clock import HubClock
 from .links.registry_link import RegistryLink
 from .links.router_link import RouterLink
 from .loader import Loaded, Loader
+from .losses import Losses
 from .sending.approvals import Approvals
 from .sending.gathers import Gathers
 from .sending.intake import Intake
@@ -45,6 +54,7 @@ class Endpoint:
     def __init__(self, settings: Settings, policy: Policy | None = None) -> None:
         self._settings, self._first_policy = settings, policy or Policy()
         self._deferred: list[n.Event] | None = []  # until boot has loaded all unfinished work
+        self._hears_registry = False
 
     def handle(self, event: n.Event, now: float) -> list[n.Effect]:
         with Unpacking():
@@ -59,10 +69,8 @@ class Endpoint:
             io.completed(event)
         elif isinstance(event, n.TimerFired):
             io.fired(event.timer)
-        elif self._deferred is None:
-            self._dispatch(event)
         else:
-            self._deferred.append(event)
+            self._take(event)
         self._advance()
         return io.finish()
 
@@ -85,8 +93,15 @@ class Endpoint:
                 self._gates.learn(post.post)
                 if post.post.author == seat.me and post.post.is_the_agents:
                     loaded.pipeline.spoke(post.post.content)
-                for delivery in notices.of_post(seat, output):
-                    loaded.pipeline.offer(*delivery)
+                for delivery in notices.of_post(seat, output) if output.seen != "yes" else ():
+                    loaded.pipeline.offer(*delivery, replayed=loaded.conversation.unsure)
+            case OwnPostFound(post, is_news):
+                self._receipts.found(post, seat.address)
+                self._approvals.found_sent(post.id)
+                if is_news:
+                    self._losses.found_own_post()
+            case PostCertified(_, receipt, earlier) if receipt and earlier:
+                self._receipts.repeated(receipt, earlier, seat.members.names)
             case PostCertified(_, receipt) if receipt:
                 self._receipts.certified(receipt)
             case PostFailed(_, receipt, reason, message) if receipt:
@@ -103,44 +118,59 @@ class Endpoint:
         self._io = io = Io(seed)
         settings = self._settings
         self._clock = HubClock(io)
-        self._router = RouterLink(io, settings, self._clock, lambda: self._loader.reconnected())
-        self._registry = RegistryLink(io, settings, self._router.registered)
-        self._gates = Gatekeeper(io, self._first_policy)
-        self._inbox = Inbox(io)
-        self._held = HeldDeliveries(io, settings.name, self._inbox, self._gates)
-        self._make_pipeline = partial(Pipeline, self._gates, self._inbox, self._held)
-        self._loader = Loader(io, settings, self._router, self._gates, self._make_pipeline)
-        self._receipts = Receipts(io, self._router, self._tell)
-        self._gathers = Gathers(io, settings.name, self._receipts, self._tell)
-        self._approvals = Approvals(io, settings.name, self._gates, self._receipts)
-        self._intake = Intake(
+        self._keyring = keyring = Keyring(io, settings)
+        self._losses = losses = Losses(io, lambda: self._inbox.new_id(), self._lost)
+        self._router = router = RouterLink(
             io,
             settings,
-            self._loader,
-            self._registry,
-            self._gates,
-            self._receipts,
-            self._gathers,
-            self._approvals,
+            keyring,
+            self._clock,
+            lambda: self._loader.reconnected(),
+            lambda: self._witness.displaced(),
         )
-        self._unsent = UnsentPosts(io, settings.name, self._loader, self._gathers)
+        self._registry = registry = RegistryLink(
+            io, settings, keyring, lambda: self._presence.greeted(), lambda at: self._presence.look(at)
+        )
+        self._gates = gates = Gatekeeper(io, self._first_policy)
+        self._inbox = Inbox(io, losses)
+        self._held = HeldDeliveries(io, settings.name, self._inbox, gates)
+        self._make_pipeline = partial(Pipeline, gates, self._inbox, self._held)
+        self._loader = loader = Loader(
+            io, settings, keyring, losses, registry, router, gates, self._make_pipeline
+        )
+        self._receipts = Receipts(io, settings, losses, router, self._tell)
+        self._gathers = Gathers(io, settings.name, self._receipts, self._tell)
+        self._approvals = Approvals(io, settings.name, gates, self._receipts)
+        self._intake = Intake(
+            io, settings, loader, registry, gates, self._receipts, self._gathers, self._approvals
+        )
+        self._unsent = UnsentPosts(io, settings.name, loader, self._gathers)
+        self._news = NewsReader(io, settings, keyring, losses, registry, router, loader, gates)
+        self._enrolment = Enrolment(io, settings, keyring, losses, registry, router, self._news)
+        self._witness = Witness(io, keyring, losses, registry, router)
+        self._presence = Presence(
+            io, keyring, losses, registry, router, self._news, self._enrolment, self._witness
+        )
+        self._forgetting = Forgetting(io, settings, loader, self._inbox, self._held)
         found: n.Rows = {}
-        for table in (t.TRIPPED, t.GATHERS, t.UNAPPROVED, t.UNFINISHED, t.BUSY):
+        for table in (t.TRIPPED, t.GATHERS, t.UNAPPROVED, t.UNFINISHED, t.BUSY, t.SUCCESSIONS, t.ACCEPTED):
             io.scan(table.prefix, found.update)
         io.scan(t.LIVE + t.NO_CONVERSATION, found.update)
-        singles = [table.key() for table in (t.SELF, t.LAST_DELIVERY, t.LAST_DECISION)]
-        io.read(singles, lambda rows: self._restore(found | rows))
+        io.read([table.key() for table in t.SINGLE_ROWS], lambda rows: self._identify(found | rows))
+
+    def _identify(self, rows: n.Rows) -> None:
+        """A store that the Registry has witnessed is used once that has said whether it is the latest."""
+        for part in self._inbox, self._keyring, self._losses, self._news, self._enrolment, self._witness:
+            part.boot(rows)
+        self._router.card_changed()
+        unknown = self._keyring.card is None and self._settings.credential is None
+        self._presence.boot(partial(self._restore, rows), wait=self._witness.has_checked_in or unknown)
+        self._hears_registry, deferred, self._deferred = True, self._deferred or [], []
+        for event in deferred:
+            self._take(event)
 
     def _restore(self, rows: n.Rows) -> None:
-        for part in (
-            self._inbox,
-            self._gates,
-            self._held,
-            self._registry,
-            self._gathers,
-            self._approvals,
-            self._loader,
-        ):
+        for part in self._gates, self._held, self._gathers, self._approvals, self._loader:
             part.boot(rows)
         self._own_pipeline = self._make_pipeline(Scope(self._io, t.NO_CONVERSATION, lambda id: None), rows)
         self._io.after_reads(self._start)
@@ -150,6 +180,17 @@ class Endpoint:
         for event in deferred:
             self._dispatch(event)
             self._advance()
+
+    def _take(self, event: n.Event) -> None:
+        from_registry = isinstance(event, n.Received | n.LinkDown) and event.link == REGISTRY
+        if self._deferred is None or (from_registry and self._hears_registry):
+            self._dispatch(event)
+        else:
+            self._deferred.append(event)
+
+    def _lost(self) -> None:
+        self._loader.doubt()
+        self._presence.announce_loss()
 
     def _tell(self, delivery: notices.Delivery) -> None:
         self._own_pipeline.offer(*delivery)
@@ -167,20 +208,26 @@ class Endpoint:
                 except Failure as failure:
                     self._io.emit(n.Reply(id, failure))
             case n.LinkDown(link, reason):
+                if link == REGISTRY:
+                    self._presence.down()
                 (self._router if link == ROUTER else self._registry).down(reason)
                 self._io.changed("status")
             case n.ClockJumped():
                 self._io.reset_alarms()
                 self._router.reconnect()  # the link has probably died, and a new one brings the Router's time
+                self._presence.down()
+                self._registry.reconnect()
             case n.Verdict():
                 self._gates.verdict(event)
             case n.PolicyChanged():
                 self._gates.change(event)
+                self._io.after_reads(partial(self._news.trust_unasked, strangers=False))
 
     def _receive(self, link: str, data: bytes) -> None:
         if link == REGISTRY:
             return self._registry.receive(data)
         if arrival := self._router.receive(data):
+            self._witness.at_work()
             self._loader.receive(arrival)
 
     def _serve(self, request: int, body: object) -> None:
@@ -189,6 +236,9 @@ class Endpoint:
 
         match body:
             case api.SendPost() | api.ProposeContract() | api.DecideContract():
+                if trouble := self._keyring.trouble:
+                    raise trouble
+                self._witness.at_work()
                 self._intake.submit(caller(body), body)
             case api.ReadInbox(after, limit, True):
                 if after:
@@ -208,9 +258,18 @@ class Endpoint:
             case api.ReadInbox(after, limit):
                 self._inbox.read(caller(body), after, limit)
             case api.Acknowledge(ids):
+                self._witness.at_work()
                 self._inbox.acknowledge(caller(body), ids)
             case api.Register(credential):
-                self._registry.register(caller(body), credential)
+                self._enrolment.ensure(credential, partial(self._registered, caller(body)), patient=True)
+            case api.RotateKey():
+                self._enrolment.rotate(body, partial(self._registered, caller(body)))
+            case api.TrustKey():
+                self._news.trust(caller(body), body)
+            case api.FindOutdated():
+                find_outdated(self._io, self._settings.name, self._registry, caller(body))
+            case api.Forget():
+                self._forgetting.forget(caller(body), body)
             case api.SearchAgents(prefix, after):
                 self._registry.browse(caller(body), prefix, after)
             case api.GetStatus():
@@ -232,16 +291,24 @@ class Endpoint:
             case _:
                 raise Failure("invalid_request", f"an Endpoint takes no {type(body).__name__}")
 
+    def _registered(self, caller: api.Caller[Card], result: Card | Failure) -> None:
+        self._presence.registered()
+        caller.reply(result)
+
     def _describe_contracts(self, caller: api.Caller[dict[str, Any]], id: bytes) -> None:
         conversation = self._loader.get(id)
         nothing: dict[str, object] = {"in_force": None, "proposed": []}
         caller.reply(conversation.duties.describe() if conversation else nothing)
 
     def _status(self) -> api.Status:
-        router, registry = self._router, self._registry
+        router, registry, keyring = self._router, self._registry, self._keyring
+        keys, recovery = keyring.changes(), recovery_status(self._losses, self._loader.recovering())
         problems = {
             "router": None if router.connected else router.problem,
             "registry": registry.trouble,
+            "identity": keyring.trouble.message if keyring.trouble else self._witness.problem,
+            "keys": key_problem(keys),
+            "recovery": recovery_problem(recovery, self._presence.problem),
             "clock": self._clock.problem,
             "policy": self._gates.error,
             "loop_breaker": "; ".join(f"holding {at} ({rule})" for at, rule in self._held.tripped.items()),
@@ -249,9 +316,11 @@ class Endpoint:
         told = {subject: problem for subject, problem in problems.items() if problem}
         return api.Status(
             f"agent:{self._settings.name}",
-            registry.card,
+            keyring.card,
             router.connected,
             registry.connected,
             self._loader.stalled(),
             told,
+            keys,
+            recovery,
         )

@@ -249,6 +249,12 @@ class Notify(Struct, frozen=True):
     include_text: bool = False
 
 
+class KeyRules(Struct, frozen=True):
+    """Whose key the hub's operator may replace without the owner being asked."""
+
+    trust_replaced: frozenset[str] = frozenset()
+
+
 class Policy(Struct, frozen=True):
     """The default allows everything, with the loop breaker on."""
 
@@ -262,3 +268,4 @@ class Policy(Struct, frozen=True):
     check: Check | None = None
     contracts: Contracts = Contracts()
     notify: Notify = Notify()
+    keys: KeyRules = KeyRules()

@@ -50,6 +50,7 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
     **dict.fromkeys(("deny", "allow", "to", "except_to", "issuer", "exempt", "accept_from"), parse_agent),
     **dict.fromkeys(("deny_principals", "allow_principals"), _principal),
     **dict.fromkeys(("gates", "default"), fold),
+    "trust_replaced": parse_agent,
     "file": str.strip,
     "function": _function,
     **dict.fromkeys(("deny_text", "ask_text"), check_pattern),

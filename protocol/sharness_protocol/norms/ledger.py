@@ -74,6 +74,12 @@ class Ledger:
         self.operations = {operation.id: operation for operation in operations}
         self.contracts = contracts or Contracts()
 
+    @property
+    def at_rest(self) -> bool:
+        """Whether what comes next means the same without what came before."""
+        collective = any(operation.question.kind != "gather" for operation in self.operations.values())
+        return not (collective or self.contracts.run or self.contracts.proposed)
+
     def take_changed(self) -> Iterable[str]:
         """The ids of the operations that have changed since the last call, for whoever stores them."""
         changed, self._changed = self._changed, {}

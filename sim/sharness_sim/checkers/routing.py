@@ -12,6 +12,7 @@ from sharness_protocol.communication.router_wire import (
     Challenge,
     Delivery,
     Hello,
+    Submit,
     Welcome,
 )
 from sharness_protocol.core import node as n
@@ -95,7 +96,7 @@ class RouterOrder(Watcher):
             name, challenge = said.card.name, hash_of("hello", (REGISTRY_KEY, self._challenges.get(link)))
             if said.card == card_of(name) and is_signed(name, challenge, said.signature):
                 self._agents[link] = name
-        elif said.message and (sender := self._agents.get(link)):
+        elif isinstance(said, Submit) and said.message and (sender := self._agents.get(link)):
             signed = SIGNED_MESSAGE.decode(said.message)
             hashed = hash_of("message", (signed.sender, signed.recipients, signed.id, signed.body))
             if signed.sender == card_of(sender).id and is_signed(sender, hashed, signed.signature):

@@ -32,8 +32,11 @@ BYZANTINE = _scenario(
 NORMS = _scenario(
     "norms", "norms_campaign", "setup", "Collectives and contracts under faults and faulty members", 2
 )
+RECOVERY = _scenario(
+    "recovery", "recovery_campaign", "setup", "Lost, rolled-back and damaged stores, new keys and thieves"
+)
 ACTORS = _scenario(
     "actors", "actors", "setup", "The production actor and supervisor, one task step at a time"
 )
 
-SCENARIOS = (CHAT, ROUTER_ORDER, FAULTS, BYZANTINE, NORMS, ACTORS, LOST_WRITE)
+SCENARIOS = (CHAT, ROUTER_ORDER, FAULTS, BYZANTINE, NORMS, RECOVERY, ACTORS, LOST_WRITE)

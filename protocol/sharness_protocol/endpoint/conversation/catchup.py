@@ -1,5 +1,7 @@
 """Keeps members at one head: announces ours, fetches what we lack, and serves what others lack."""
 
+from collections.abc import Iterable
+
 from ...communication.messages import Fetch, Head, Page
 from ...core import limits
 from ...core.encoding import ordinal
@@ -41,6 +43,22 @@ class CatchUp:
         if self._records:
             self.advanced(self._records)
             self._announcements = 1
+
+    def start_again_with(self, peers: Iterable[str]) -> None:
+        """They may hold less than they have shown, and may not know of this conversation at all."""
+        self._heads |= {peer: 0 for peer in peers if peer in self._heads}
+        if self._records:
+            self._announcements, self._announcing = 1, True
+            self._scope.set_timer("announce", 0, self._announce)
+
+    def recalled(self, peer: str, records: int) -> None:
+        self._heads[peer] = records
+
+    def not_known_to_hold(self, height: int) -> list[str]:
+        """Once everyone has confirmed its head, it stops announcing, and need not remember theirs."""
+        unreachable = [peer for peer in self._seat.in_good_standing if peer not in self._seat.cards]
+        lagging = [peer for peer in self._seat.reachable if self._heads[peer] <= height and self._announcing]
+        return unreachable + lagging
 
     def learn(self, peer: str, records: int) -> None:
         if records > self._heads.get(peer, records):
@@ -90,7 +108,14 @@ class CatchUp:
 
     def advance(self) -> None:
         if self._source is None:
-            self._source = next((peer for peer, has in self._heads.items() if has > self._records), None)
+            self._source = next(
+                (
+                    peer
+                    for peer, has in self._heads.items()
+                    if has > self._records and peer in self._seat.cards
+                ),
+                None,
+            )
             if self._source is not None:
                 self._seat.send(Fetch(self._records), [self._source])
                 self._scope.set_timer("fetch", self._fetch_timeout, self._fetch_timed_out)
@@ -114,7 +139,7 @@ class CatchUp:
             self._scope.set_timer("announce", self._patience.delay(2 * limits.ANNOUNCE_DELAY), self._announce)
 
     def _unconfirmed(self) -> tuple[str, ...]:
-        return tuple(peer for peer in self._seat.peers if self._heads[peer] < self._records)
+        return tuple(peer for peer in self._seat.reachable if self._heads[peer] < self._records)
 
     def _stop_fetching(self, head: int, *, rotate: bool) -> None:
         assert self._source is not None

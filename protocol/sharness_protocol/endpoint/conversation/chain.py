@@ -75,6 +75,15 @@ class Chain:
         """The lowest round in which both members may, as far as is known."""
         return max(self._spent.first_free(height), self._spent_by_peer.first_free(height))
 
+    @property
+    def spent_by_peer(self) -> Spent:
+        return self._spent_by_peer
+
+    def spend(self, spent: Spent) -> None:
+        if spent.round >= 0:
+            self._spent = self._spent.including(spent.until, spent.round)
+            self._scope.put(t.SPENT, self._spent)
+
     def peer_voted(self, height: int, round: int) -> None:
         """The peer sent votes for a later height, which cannot be used now and may never be."""
         if (spent := self._spent_by_peer.including(height, round)) != self._spent_by_peer:

@@ -133,6 +133,11 @@ class Duties:
         ledger, before = self.ledger, len(self._outbox)
         if ledger.operations or ledger.contracts.run or ledger.contracts.proposed or self.busy:
             self._wake(self._do_duties(standing))
+        self.store()
+        return len(self._outbox) > before
+
+    def store(self) -> None:
+        ledger = self.ledger
         for id in ledger.take_changed():
             if id in ledger.operations:
                 self._scope.put(t.OPERATIONS, ledger.operations[id], id)
@@ -141,7 +146,6 @@ class Duties:
                 self._reveals_seen = {seen for seen in self._reveals_seen if seen[0] != id}
                 if self._secrets.pop(id, None):
                     self._scope.delete(t.SECRETS, id)
-        return len(self._outbox) > before
 
     def _woke(self, due: float) -> None:
         self._woken, self._wake_at = due, None

@@ -4,23 +4,38 @@ import math
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+
+from msgspec.structs import replace
 
 from ...communication.agreement import Body
-from ...communication.messages import Bundle, Fetch, Head, Message, Page
-from ...communication.records import CERTIFIED_RECORD, NO_HASH, CertifiedRecord, OpenPost, key_hash, open_post
+from ...communication.messages import Bundle, Fetch, Head, Message, Page, Recall, Reminder
+from ...communication.records import (
+    CERTIFIED_RECORD,
+    NO_HASH,
+    CertifiedRecord,
+    Kind,
+    OpenPost,
+    Stance,
+    key_hash,
+    open_post,
+)
 from ...communication.router_wire import SignedMessage
 from ...core import limits
 from ...core.encoding import Malformed, encode, ordinal, require
 from ...core.node import Rows
 from ..gatekeeper import Gatekeeper
+from ..losses import Losses
 from ..store import tables as t
-from ..store.rows import Charter, Mark, Receipt, Secret, Summary
+from ..store.rows import Charter, Forgotten, Mark, Receipt, Secret, Spent, Summary
 from ..store.scope import Scope
 from .catchup import CatchUp
 from .duties import Duties
 from .outbox import Outbox, Room
-from .outputs import AnswerStaged, Output, PostFailed
+from .outputs import AnswerStaged, Committed, Output, PostFailed
 from .patience import Patience
+from .recovery import AskWhoIsUpgraded, Recovery
+from .replay import Replay
 from .seat import Seat
 from .validation import Validator
 from .voting import Voting
@@ -32,27 +47,60 @@ class Conversation:
     """Give it messages and posts, and then call `advance`. `rows` are its LIVE rows."""
 
     def __init__(
-        self, scope: Scope, seat: Seat, gates: Gatekeeper, room: Room, patience: Patience, rows: Rows
+        self,
+        scope: Scope,
+        seat: Seat,
+        gates: Gatekeeper,
+        room: Room,
+        patience: Patience,
+        losses: Losses,
+        upgraded: AskWhoIsUpgraded,
+        rows: Rows,
     ) -> None:
         self._scope, self._io, self._gates, self.seat = scope, scope.io, gates, seat
-        self._chartered = bool(rows)
+        self._losses, self._chartered = losses, t.CHARTER.key(b"", scope.id) in rows
+        seat.members.oldest_cards = scope.get(t.OLDEST_CARDS, rows) or {}
+        self.forgotten = scope.get(t.FORGOTTEN, rows) or Forgotten()
         self._reported = b""
         self._outputs: list[Output] = []
         self.head = head = scope.get(t.HEAD, rows) or Summary(scope.id, seat.members.names, 0, NO_HASH, 0, 0)
         self.outbox = Outbox(scope, seat, room, self._report, head.records, rows)
         self.duties = Duties(scope, seat, self.outbox, gates.pace, rows)
-        self.patience, self._validator = patience, Validator(scope, seat, self.duties, gates)
+        self.patience, self._validator = patience, Validator(scope, seat, self.duties, gates, rows)
         self._voting = Voting(scope, seat, self.outbox, self.duties, self._validator, patience, head, rows)
         self._catch_up = CatchUp(scope, seat, patience, head.records)
         self._early: dict[str, deque[tuple[Bundle, int, _Opened]]] = {}
         self.behind = False
         """Whether a rest kept it from voting. It must be advanced again, before it is given more mail."""
+        self._recovery = Recovery(scope, seat, losses, upgraded, patience, rows)
+        self._replay = Replay(scope, seat, partial(self._receive_page, own=True), rows)
+        self._recalls: dict[str, tuple[bytes, int]] = {}
+        if self._recovery.unsure:
+            self._voting.fall_silent()
+            if not self._recovery.reminders:
+                self.outbox.doubt()
         self.outbox.expire()
 
     @property
     def busy(self) -> bool:
         """Whether there is work that must go on after a restart. Otherwise it holds no timer."""
-        return self._catch_up.busy or self._voting.outstanding or self.duties.busy
+        recovering = self._recovery.busy or self._replay.busy
+        return self._catch_up.busy or self._voting.outstanding or self.duties.busy or recovering
+
+    @property
+    def unsure(self) -> bool:
+        return self._recovery.unsure
+
+    @property
+    def recovery_waits_for(self) -> list[str] | None:
+        if not self._recovery.busy:
+            return None
+        return [f"agent:{name}" for name in self._recovery.awaited(self.head.records) or self.seat.reachable]
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether nobody has proposed anything in it yet."""
+        return not (self._chartered or self._voting.outstanding)
 
     @property
     def listening(self) -> bool:
@@ -73,8 +121,9 @@ class Conversation:
     @property
     def only_waiting(self) -> bool:
         """Whether nothing will happen here before a member speaks or `next_deadline` comes."""
-        waiting = self._voting.outstanding or self._catch_up.busy
-        return waiting and not (self._catch_up.fetching or self._validator.offer or self.behind)
+        waiting = self._voting.outstanding or self._catch_up.busy or self._recovery.busy
+        working = self._catch_up.fetching or self._validator.offer or self._replay.busy
+        return waiting and not (working or self.behind)
 
     @property
     def next_deadline(self) -> float:
@@ -82,8 +131,10 @@ class Conversation:
 
     def waiting_for(self) -> list[str]:
         agreement, seat = self._voting.agreement, self.seat
-        names = agreement.tally.silent(agreement.round) if seat.connected else seat.peers
-        return [f"agent:{name}" for name in names if name != seat.me]
+        if seat.connected and (names := self.recovery_waits_for):
+            return names
+        silent = agreement.tally.silent(agreement.round) if seat.connected else seat.peers
+        return [f"agent:{name}" for name in silent if name != seat.me]
 
     def post(self, post: OpenPost, receipt: Receipt | None, secret: Secret | None, *, hurry: bool) -> None:
         if secret and post.post.control:
@@ -126,10 +177,19 @@ class Conversation:
                 self._receive_bundle(sender, message, size, opened)
             case Head():
                 arrived = self._catch_up.heard_head(sender, message)
+                if message.records == self.head.records and self.unsure:
+                    shown = self._voting.agreement.tally.round_reached_by(1)
+                    self._recovery.heard_head(sender, message.records, shown)
                 if message.records == self.head.records and not message.ask:
                     self._voting.heard_from(sender)
                 if arrived and self.patience.waited > limits.DIRECT_DELAY:
                     self._voting.resend(everything=True)  # while it was behind, it could use none of it
+            case Recall() if sender != self.seat.me:
+                self._remind(sender, message)
+            case Reminder() if sender != self.seat.me:
+                self._recovery.heard(sender, message)
+                for peer, said in (self._recovery.reminders or {sender: message}).items():
+                    self._catch_up.learn(peer, said.records)
             case Fetch():
                 self._catch_up.serve(sender, message)
             case Page():
@@ -141,6 +201,54 @@ class Conversation:
                     raise
                 self._catch_up.fetched(sender, message, self.head.records - before)
 
+    def hint(self, sender: str) -> None:
+        """A member wrote under the conversation key, which this one lacks."""
+        self._catch_up.learn(sender, 1)
+
+    def _remind(self, peer: str, recall: Recall) -> None:
+        self._catch_up.recalled(peer, recall.records)
+        self._recovery.stop_yielding()
+        later = [bundle for bundle, _, _ in self._early.get(peer, ())]
+        reminder = self._voting.reminder_for(peer, recall.loss, later)
+        self.seat.send(replace(reminder, forgotten=self.forgotten.until, unsure=self.unsure), [peer])
+        if recall.records == self.head.records and self._recalls.get(peer) != (recall.loss, recall.records):
+            self._recalls[peer] = recall.loss, recall.records
+            self.patience.progressed()
+            self._voting.resend(everything=True)
+
+    def doubt(self) -> None:
+        """The endpoint has found that it may have said more than it knows."""
+        self._voting.fall_silent()
+        self.outbox.doubt()
+        self._recovery.reconnected()
+        self.patience.progressed()
+
+    def start_again_with(self, peers: Iterable[str]) -> None:
+        """They have lost their store, or have a new key."""
+        self.patience.progressed()
+        self._catch_up.start_again_with(peers)
+        self._recovery.reconnected()
+
+    def not_known_to_hold(self, height: int) -> list[str]:
+        return list(self.seat.peers) if self.unsure else self._catch_up.not_known_to_hold(height)
+
+    def forgot(self, until: int, emptied: int, posts: int) -> None:
+        if (forgotten := Forgotten(until, emptied)) != self.forgotten:
+            self.forgotten = forgotten
+            self._scope.put(t.FORGOTTEN, forgotten)
+        if posts:
+            self._set_head(replace(self.head, posts=self.head.posts - posts))
+
+    def abandon(self) -> bool:
+        """Give up a GENESIS that never came to anything, unless this member has a stake in it."""
+        if self.head.records or self.outbox or self._voting.staged:
+            return False
+        self._voting.abandon()
+        self._scope.delete(t.CHARTER)
+        self._scope.delete(t.RECOVERY)
+        self._scope.delete(t.SPENT_BY_PEER)
+        return True
+
     def restarted(self) -> None:
         """It was busy when it last left memory."""
         self._catch_up.restarted()
@@ -150,6 +258,7 @@ class Conversation:
             self.duties.was_cut_off()
         self._voting.resend(everything=link_is_new)
         self._catch_up.reconnected()
+        self._recovery.reconnected()
 
     def advance(self, *, has_unread_mail: bool) -> list[Output]:
         """Do all that can be done now, and say what happened since the last call.
@@ -161,16 +270,23 @@ class Conversation:
         if not self.seat.ready:
             self.duties.was_cut_off()
         free, pace = self.seat.ready and not has_unread_mail, self._gates.pace
+        if not pace.must_rest:
+            self._replay.advance(self.head.records)
         while True:
-            while not pace.must_rest and (decision := self._voting.advance(may_propose=free)):
+            while not pace.must_rest and (decision := self._vote(free=free)):
                 self._commit(*decision)
                 self._replay_early()
             self.behind = pace.must_rest
-            if not self.duties.advance(self._gates.policy.contracts):
+            if free and not self.behind and not self._replay.busy:
+                self._catch_up.advance()
+            if self.unsure:
+                self.duties.store()
+                if not self._recover(free=free):
+                    break
+            elif not self.duties.advance(self._gates.policy.contracts):
                 break
         free = free and not self.behind
-        if free:
-            self._catch_up.advance()
+        self._recovery.store(begin=self._chartered or self._scope.wrote)
         self._voting.set_timers()
         self._report_staged_answer()
         if self._early and free and not (self._catch_up.fetching or self._voting.outstanding):
@@ -179,6 +295,32 @@ class Conversation:
             self._store_charter()
         outputs, self._outputs = self._outputs, []
         return outputs
+
+    def _vote(self, *, free: bool) -> tuple[CertifiedRecord, Body] | None:
+        agreement = self._voting.agreement
+        answer = agreement.ballot.answer
+        refused = answer is not None and answer.stance.kind is Kind.REFUSE
+        yields = self._recovery.yields(agreement.height, agreement.round, refused=refused)
+        return self._voting.advance(
+            may_propose=free, yields=yields or (self.unsure and not self.outbox.marking)
+        )
+
+    def _recover(self, *, free: bool) -> bool:
+        """True if there is more for the voting to do."""
+        records, working = self.head.records, self._catch_up.fetching or self._replay.busy or not free
+        needed = records > 0 or self._voting.outstanding
+        if (spent := self._recovery.advance(records, needed=needed, fetching=working)) is not None:
+            self._speak(spent)
+            return True
+        was_marking, self.outbox.marking = self.outbox.marking, self._recovery.wants_marker(records)
+        return self.outbox.marking and not was_marking
+
+    def _speak(self, spent: Spent) -> None:
+        self.outbox.end_doubt(max(self.head.records, spent.until))
+        self.duties.was_cut_off()
+        self._voting.speak(spent)
+        self._io.note("conversation_recovered", self.head.records > 0)
+        self._io.changed("status")
 
     def _report_staged_answer(self) -> None:
         staged = self._voting.staged if self.seat.members.n == 2 else None
@@ -252,7 +394,7 @@ class Conversation:
                 except Malformed:
                     self._io.note("message_malformed")
 
-    def _receive_page(self, page: Page) -> Iterator[None]:
+    def _receive_page(self, page: Page, *, own: bool = False) -> Iterator[None]:
         for height, encoded in enumerate(page.records, page.start):
             if self._gates.pace.must_rest:
                 yield
@@ -263,15 +405,44 @@ class Conversation:
                     (record.height, record.previous) == (height, self.head.head), "the record is misplaced"
                 )
                 require(height or (page.key and key_hash(page.key) == record.key_hash), "the key is wrong")
+                if height < (self.forgotten.until if own else self._recovery.forgotten_by_all):
+                    certified = replace(certified, signed=replace(certified.signed, posts=()))
+                elif not certified.signed.posts:
+                    break  # another member may still have its content
                 self._count_signatures(len(certified.action.signatures + certified.durability.signatures))
                 opened = yield from self._open(certified.signed.posts, len(encoded))
                 if height != self.head.records:  # votes decided it during a rest
                     continue
                 with self._using(opened):
                     body = Body(self.seat.members.open_certified(certified), page.key)
+                self._check_own_signatures(certified, body.opened.hash)
                 self._commit(certified, body)
                 self._io.note("record_fetched")
         self._replay_early()
+
+    def _check_own_signatures(self, certified: CertifiedRecord, record: bytes) -> None:
+        """A signature of its own that it cannot have made shows that it has forgotten."""
+        seat, height = self.seat, self.head.records
+        if self._recovery.may_have_signed(height):
+            return
+        for backing in certified.action, certified.durability:
+            stance = Stance(backing.kind, backing.round, record)
+            if (signature := dict(backing.signatures).get(seat.me)) and not self._voting.may_have_said(
+                stance
+            ):
+                hashed = stance.hash(seat.members.id, height)
+                if seat.members.signer(seat.me, hashed, signature) == seat.cards.get(seat.me):
+                    return self._losses.declare("forgotten")
+                # It has recovered since it retired that key. In a larger group, others may count it anyway.
+                require(seat.members.f or not height, "the record is signed with a retired key")
+                if not height:
+                    return self._losses.declare("forgotten")
+
+    def _set_head(self, head: Summary) -> None:
+        self.head = head
+        self._scope.put(t.HEAD, head)
+        t.SUMMARIES.put(self._io, head, self.seat.address)
+        self._io.changed("history")
 
     def _commit(self, certified: CertifiedRecord, body: Body) -> None:
         """Everything here lands in one atomic batch, and nobody hears of it before that is safe."""
@@ -279,27 +450,43 @@ class Conversation:
         height = certified.signed.record.height
         assert (height, certified.signed.record.previous) == (self.head.records, self.head.head)
         scope.put(t.RECORDS, certified, ordinal(height))
+        self._validator.next_height()
         used = encode(Mark(height))
         for post in opened.posts:
             io.put(t.MARKS.key(t.mark_name(members.id, post.id)), used)
         posts = self.head.posts + sum(post.post.has_content for post in opened.posts)
-        self.head = Summary(
-            members.id, members.names, height + 1, opened.hash, posts, opened.posts[-1].post.sent_at
-        )
-        scope.put(t.HEAD, self.head)
-        t.SUMMARIES.put(io, self.head, self.seat.address)
+        sent_at = opened.posts[-1].post.sent_at if opened.posts else self.head.last_sent_at
+        self._set_head(Summary(members.id, members.names, height + 1, opened.hash, posts, sent_at))
+        if not opened.posts:
+            self.forgot(max(self.forgotten.until, height + 1), max(self.forgotten.emptied, height + 1), 0)
+        if members.later_cards and members.wrote(certified.signed.record, certified.signed.signature):
+            scope.put(t.OLDEST_CARDS, members.oldest_cards)
         if height == 0:
             self.seat.use_key(body.key)
             self._store_charter()
             for card in members.cards.values():
                 t.CARDS.put(io, card, card.name)
+        marked = bool(opened.posts) and self.outbox.is_marker(opened.posts[0])
+        if self._losses.latest and certified.signed.record.author == self.seat.me:
+            self.outbox.found(opened, is_news=not self._replay.was_delivered(height))
         self.outbox.committed(opened)
         self._gates.pace.count(sum(post.steps for post in opened.posts))
-        self._outputs += map(self.duties.apply, opened.posts)
+        happened = map(self.duties.apply, opened.posts)
+        self._outputs += (
+            map(partial(self._mark_if_seen, height), happened) if self._losses.latest else happened
+        )
         self._voting.committed(certified, opened)
         self._catch_up.advanced(height + 1)
-        io.changed("history")
         io.note("posts_committed", len(opened.posts))
+        if marked:
+            self._recovery.marker_committed(height + 1)
+            self._speak(Spent())
+
+    def _mark_if_seen(self, height: int, committed: Committed) -> Committed:
+        if self._replay.was_delivered(height):
+            return replace(committed, seen="yes")
+        perhaps = self._recovery.agent_may_have_had(height, committed.post.post.sent_at)
+        return replace(committed, seen="perhaps") if perhaps else committed
 
     def _store_charter(self) -> None:
         self._chartered = True

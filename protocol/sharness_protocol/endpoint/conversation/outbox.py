@@ -23,7 +23,7 @@ from ...norms.controls import must_upgrade, names_schema_rules
 from ..store import tables as t
 from ..store.rows import Offered, Receipt, StoredPost
 from ..store.scope import Scope
-from .outputs import Output, PostCertified, PostFailed
+from .outputs import Output, OwnPostFound, PostCertified, PostFailed
 from .seat import Seat
 
 _WHY = {
@@ -33,6 +33,9 @@ _WHY = {
     "early": ("refused", "it is dated in the future"),
     "cancelled": ("cancelled", "its owner took it back"),
 }
+
+_IN_DOUBT = 2**53
+"""As the height of an offer: the member has lost its memory, and may have offered these posts anywhere."""
 
 
 class Room(Struct):
@@ -65,6 +68,8 @@ class Outbox:
         self._given_up: set[bytes] = set()  # expired, but on offer
         self._withdrawal: OpenPost | None = None
         self._hurried = 0
+        self.marking = False
+        """While a recovering member sets this, an empty post of its own is all that it proposes."""
         self.expires_at: float | None = None
         """When the next post expires."""
         for number, stored in t.OUTBOX.all(rows, scope.id).items():
@@ -76,6 +81,9 @@ class Outbox:
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def __bool__(self) -> bool:
+        return bool(self._entries) or self.marking
 
     def __contains__(self, post_id: str) -> bool:
         return post_id in self._ids
@@ -142,10 +150,25 @@ class Outbox:
 
     def withdraw_offers(self) -> None:
         """No record that has left so far can be certified any more."""
-        if self._entries and self._offered.number:
+        if self._entries and self._offered.number and self._offered.height != _IN_DOUBT:
             self._set_offered(Offered(0, 0))
             if self._given_up:
                 self.expire()
+
+    def doubt(self) -> None:
+        """Any of these posts may be certified already."""
+        self._withdrawal = None
+        if self._entries:
+            self._set_offered(Offered(self._last, _IN_DOUBT))
+
+    def end_doubt(self, height: int) -> None:
+        """None of them is in a record below `height`."""
+        self.marking = False
+        if self._entries and self._offered.height == _IN_DOUBT:
+            self._set_offered(Offered(self._offered.number, height))
+
+    def is_marker(self, post: OpenPost) -> bool:
+        return self.marking and self._withdrawal is not None and post.hash == self._withdrawal.hash
 
     def drop(self, post: OpenPost, reason: str) -> None:
         assert not self._seat.members.f or not self.is_offered(post)
@@ -167,7 +190,7 @@ class Outbox:
         """The posts to propose at the open height, in order."""
         skipped = self._given_up if may_withdraw else ()
         usable = (entry for hashed, entry in self._entries.items() if hashed not in skipped)
-        if (posts := self._fill(usable, most)) or not self._entries:
+        if not self.marking and ((posts := self._fill(usable, most)) or not self._entries):
             return posts
         self._withdrawal = self._withdrawal or self.compose([], control=dict(WITHDRAWAL))
         return [self._withdrawal]
@@ -213,6 +236,20 @@ class Outbox:
             return []
         self._fail(self._entries[refusal.stance.post])
         return list(refusals.values())
+
+    def found(self, record: OpenRecord, *, is_news: bool) -> None:
+        """Before `committed`, for a record of this member's that may be from before a loss.
+
+        The end of a salt follows from the send's key, so it tells a repeat from a new post.
+        """
+        strangers = [post for post in record.posts if post.hash not in self._entries]
+        repeats = {entry.post.post.salt[6:]: entry for entry in self._entries.values()} if strangers else {}
+        for post in strangers:
+            if entry := repeats.pop(post.post.salt[6:], None):
+                self._remove(entry)
+                self._report(PostCertified(entry.post, entry.receipt, post))
+            elif post.post.is_the_agents:
+                self._report(OwnPostFound(post, is_news))
 
     def committed(self, record: OpenRecord) -> None:
         certified = [self._entries[post.hash] for post in record.posts if post.hash in self._entries]

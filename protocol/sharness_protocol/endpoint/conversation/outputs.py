@@ -1,6 +1,6 @@
 """What a conversation tells the switchboard."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -16,6 +16,15 @@ class Committed(Struct, frozen=True):
     post: OpenPost
     happenings: list[Happening]
     contract: dict[str, Any] | None
+    seen: Literal["no", "perhaps", "yes"] = "no"
+    """Whether the agent has had it before, as it may have after a loss."""
+
+
+class OwnPostFound(Struct, frozen=True):
+    """A post in this agent's name joined the history, and was not in its outbox."""
+
+    post: OpenPost
+    is_news: bool
 
 
 class PostCertified(Struct, frozen=True):
@@ -23,6 +32,8 @@ class PostCertified(Struct, frozen=True):
 
     post: OpenPost
     receipt: Receipt | None
+    earlier: OpenPost | None = None
+    """What stands for it there, if the same send was made before a loss."""
 
 
 class PostFailed(Struct, frozen=True):
@@ -43,4 +54,4 @@ class AnswerStaged(Struct, frozen=True):
     outcome: Outcome
 
 
-Output = AnswerStaged | Committed | PostCertified | PostFailed
+Output = AnswerStaged | Committed | OwnPostFound | PostCertified | PostFailed

@@ -8,16 +8,35 @@ from ...communication.sealing import Keyed, Sealed, encrypt, seal
 from ...core.encoding import encode
 from ...core.io import Io
 from ...identity.addresses import format_address
+from ...identity.cards import Card
+from ...identity.keys import Keys
+from ..keyring import Keyring
 from ..links.router_link import RouterLink
-from ..settings import Settings
 
 
 class Seat:
-    def __init__(self, io: Io, settings: Settings, link: RouterLink, members: Members, key: bytes | None):
-        self._random, self._link, self._key = io.random, link, key
-        self.me, self.keys, self.members = settings.name, settings.keys, members
+    def __init__(self, io: Io, keyring: Keyring, link: RouterLink, members: Members, key: bytes | None):
+        self._random, self._keyring, self._link, self._key = io.random, keyring, link, key
+        self.me, self.members = keyring.name, members
         self.peers = tuple(name for name in members.names if name != self.me)
         self.address = format_address(members.names, self.me)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in any change of keys."""
+        members = self.members
+        standings = {name: self._keyring.meet(card) for name, card in members.cards.items()}
+        members.later_cards = {name: one.cards[1:] for name, one in standings.items() if one.cards[1:]}
+        self.cards: dict[str, Card] = {name: one.current for name, one in standings.items() if one.current}
+        """The only cards that it listens to and writes to."""
+        self.changed = self.cards != members.cards
+        """If so, a retired key knows the conversation key, and everything is sealed instead."""
+        self.reachable = tuple(peer for peer in self.peers if peer in self.cards)
+        self.in_good_standing = tuple(peer for peer in self.peers if standings[peer].state != "revoked")
+
+    @property
+    def keys(self) -> Keys:
+        return self._keyring.keys
 
     @property
     def key(self) -> bytes | None:
@@ -34,17 +53,17 @@ class Seat:
         return self._link.caught_up
 
     def use_key(self, key: bytes | None) -> None:
-        assert self._key is None and key is not None
+        assert key is not None
         self._key = key
 
     def send(self, message: Message, to: Sequence[str]) -> None:
         """Nothing is queued for a Router that is away: everything outstanding is resent when it is back."""
-        if not self.connected:
+        cards = [self.cards[name] for name in to if name in self.cards]
+        if not (self.connected and cards and (mine := self.cards.get(self.me))):
             return
         members = self.members
         body: Keyed | Sealed
-        mine, cards = members.cards[self.me], [members.cards[name] for name in to]
-        if isinstance(message, Bundle) and message.height > 0 and self._key:
+        if isinstance(message, Bundle) and message.height > 0 and self._key and not self.changed:
             body = encrypt(members.id, self._key, mine.id, encode(message), self._random)
         else:
             body = seal(self.keys, mine, cards, encode(Letter(members.names, message)), self._random)

@@ -37,12 +37,14 @@ class _Case(Struct):
 
 
 class Validator:
-    def __init__(self, scope: Scope, seat: Seat, duties: Duties, gates: Gatekeeper) -> None:
+    def __init__(self, scope: Scope, seat: Seat, duties: Duties, gates: Gatekeeper, rows: Rows) -> None:
         self._scope, self._io, self._seat, self._duties, self._gates = scope, scope.io, seat, duties, gates
         self.ruling: Ruling | None = None
         self._case: _Case | None = None
         self._gated: dict[bytes, str | None] = {}  # the sign gate's word on posts at this height
         self._screening = False
+        judged = t.JUDGED.all(rows, scope.id)
+        self._judged = {id.decode(): judged[id] for id in sorted(judged, key=judged.__getitem__)}
 
     @property
     def offer(self) -> Offer | None:
@@ -64,7 +66,15 @@ class Validator:
         self._case = self.ruling = None
 
     def next_height(self) -> None:
+        """Verdicts hold for one height. Call this before the committed posts' Marks are written."""
         self._gated.clear()
+        for id in list(self._judged):
+            self._unmark(id)
+
+    def _unmark(self, id: str) -> None:
+        del self._judged[id]
+        self._io.delete(t.MARKS.key(t.mark_name(self._scope.id, id)))
+        self._scope.delete(t.JUDGED, id)
 
     def _marks_found(self, case: _Case, rows: Rows) -> None:
         if case is not self._case:
@@ -104,6 +114,11 @@ class Validator:
         for post in judged:
             mark = Mark(height, post.hash, ruling.reason)
             t.MARKS.put(self._io, mark, t.mark_name(self._scope.id, post.id))
+            if post.id not in self._judged:
+                self._judged[post.id] = next(reversed(self._judged.values()), 0) + 1
+                self._scope.put(t.JUDGED, self._judged[post.id], post.id)
+        while len(self._judged) > limits.JUDGED_POSTS:
+            self._unmark(next(iter(self._judged)))
 
     def _deliberate(self, case: _Case) -> None:
         for post in case.offer.body.opened.posts:

@@ -2,14 +2,15 @@
 
 from ...communication.agreement import Agreement, Body, Offer
 from ...communication.members import OpenRecord
-from ...communication.messages import Bundle, Head
-from ...communication.records import CertifiedRecord, Kind, Statement
+from ...communication.messages import Bundle, Head, Reminder
+from ...communication.records import CertifiedRecord, Kind, Stance, Statement
 from ...communication.turns import Turns
 from ...core import limits
+from ...core.encoding import require
 from ...core.node import Rows
 from ...core.rates import Bucket
 from ..store import tables as t
-from ..store.rows import StoredBody, Summary
+from ..store.rows import Spent, StoredBody, Summary
 from ..store.scope import Scope
 from .duties import Duties
 from .evidence import Evidence
@@ -39,7 +40,7 @@ class Voting:
         self._turns = Turns(seat.members.names, head.records)
         self._proposer = Proposer(scope, seat, outbox, duties, self._turns, rows)
         self._timeouts = Timeouts(scope, seat, patience, self._tick)
-        self._resend_chain = False
+        self._resend_chain = self._silent = False
         self._said: tuple[Statement, ...]
         self._begin(head.records, head.head)
         if ballot := scope.get(t.BALLOT, rows):
@@ -56,6 +57,7 @@ class Voting:
     def _begin(self, height: int, previous: bytes) -> None:
         seat = self._seat
         self.agreement = Agreement(seat.members, seat.me, seat.keys, height, previous)
+        self.agreement.silent = self._silent
         self._stored, self._stored_bodies = self.agreement.ballot, set[bytes]()
         self._said = ()
         self._repeat = self._nudge = False
@@ -81,12 +83,63 @@ class Voting:
         staged = self.agreement.ballot.staged
         return self.agreement.kept()[staged.record].opened if staged else None
 
+    def fall_silent(self) -> None:
+        self._silent = self.agreement.silent = True
+        self._validator.close()
+
+    def speak(self, spent: Spent) -> None:
+        """From now on, outside the rounds that are `spent`."""
+        self._silent, self._nudge = False, self.outstanding
+        self._proposer.chain.spend(spent)
+        self.agreement.speak()
+
+    def may_have_said(self, stance: Stance) -> bool:
+        """Whether this vote at the open height fits with what it remembers."""
+        agreement, ballot = self.agreement, self.agreement.ballot
+        latest = ballot.durable if stance.kind is Kind.DURABLE else ballot.answer
+        spent = stance.round < self._proposer.chain.first_unspent(agreement.height)
+        return spent or (
+            latest is not None and (stance.round < latest.stance.round or stance == latest.stance)
+        )
+
+    def reminder_for(self, peer: str, loss: bytes, later: list[Bundle]) -> Reminder:
+        """`later` is what it has said about later heights."""
+        agreement, chain = self.agreement, self._proposer.chain
+        ballot, tally, height = agreement.ballot, agreement.tally, agreement.height
+        own = agreement.own_record() if agreement.members.n == 2 and not ballot.staged else None
+        rounds = [agreement.round - bool(own)] if ballot.statements or agreement.round else []
+        rounds += [table[peer].stance.round for table in (tally.answers, tally.durables) if peer in table]
+        if moved := tally.next_rounds.get(peer):  # it can say the same again, if it had staged nothing
+            rounds.append(moved.stance.round - (moved.stance.staged < 0))
+        rounds += [said.stance.round for bundle in later for said in bundle.statements]
+        rounds += [chain.spent_by_peer.round] if chain.spent_by_peer.until >= height else []
+        until = max(height + bool(ballot.staged), chain.spent_by_peer.until, *(one.height for one in later))
+        signed = agreement.kept().get(ballot.signed or b"")
+        return Reminder(
+            loss,
+            height,
+            min(max(rounds, default=-1), limits.ROUNDS // 2),
+            until,
+            signed=bool(ballot.staged or (signed and not signed.opened.posts[0].post.is_withdrawal)),
+            staged=ballot.staged is not None,
+            round=agreement.round,
+            ahead=1 + len(chain) if own else 0,
+        )
+
+    def abandon(self) -> None:
+        """Forget an open height at which it has staged nothing, but for the rounds that it has used."""
+        self._proposer.chain.spend(Spent(self.agreement.height, self.agreement.round))
+        self._validator.next_height()
+        self._delete_ballot()
+
     def heard_from(self, sender: str) -> None:
         self._timeouts.heard(sender)
 
     def receive(self, sender: str, bundle: Bundle) -> None:
         agreement, proposer = self.agreement, self._proposer
         self._timeouts.heard(sender)
+        if self._seat.changed:  # a retired key may still be in another member's hands
+            require(all(said.signer == sender for said in bundle.statements), "a vote is another member's")
         if proposal := bundle.proposal:
             self._turns.saw(sender, bundle.height)
             agreement.consider(sender, proposal, proposer.body if proposal == proposer.proposal else None)
@@ -114,11 +167,11 @@ class Voting:
             self._proposer.resend()
             self._proposer.stalled(repair=not everything)
 
-    def advance(self, *, may_propose: bool) -> tuple[CertifiedRecord, Body] | None:
+    def advance(self, *, may_propose: bool, yields: bool) -> tuple[CertifiedRecord, Body] | None:
         """Do all that can be done, and return the height's record if it is decided."""
         agreement, proposer = self.agreement, self._proposer
         self._respond()
-        if (decision := agreement.decision()) is None and may_propose:
+        if (decision := agreement.decision()) is None and may_propose and not yields:
             if proposer.propose(grace_is_over=self._grace_is_over):
                 if not agreement.answered and not self._validator.offer:
                     self._start_grace()
@@ -127,7 +180,7 @@ class Voting:
         if not decision:
             self._store()
         self._send(may_propose=may_propose and not decision)
-        if may_propose and not decision:
+        if may_propose and not decision and not self._silent and not yields:
             proposer.propose_ahead()
         return decision
 
@@ -135,11 +188,7 @@ class Voting:
         record = certified.signed.record
         self._keep_contradictions()
         self._evidence.committed(certified)
-        self._validator.next_height()
-        if self._stored.statements:
-            self._scope.delete(t.BALLOT)
-        for hashed in sorted(self._stored_bodies):
-            self._scope.delete(t.BODIES, hashed)
+        self._delete_ballot()
         self._turns.committed(record.author, certified.durability.round, self._grace_is_over)
         self._patience.progressed()
         self._begin(record.height + 1, opened.hash)
@@ -147,6 +196,12 @@ class Voting:
             self.agreement.take_up(link.body, link.votes)
             self._round = link.round
             self._said = tuple(said for said in link.votes if said.stance.kind is not Kind.NEXT_ROUND)
+
+    def _delete_ballot(self) -> None:
+        if self._stored.statements:
+            self._scope.delete(t.BALLOT)
+        for hashed in sorted(self._stored_bodies):
+            self._scope.delete(t.BODIES, hashed)
 
     def set_timers(self) -> None:
         if self.outstanding and self._seat.ready:
@@ -173,7 +228,7 @@ class Voting:
 
     def _respond(self) -> None:
         agreement = self.agreement
-        if agreement.offers:
+        if agreement.offers or agreement.tally.next_rounds:
             agreement.enter(self._proposer.chain.first_unspent(agreement.height))
         while True:
             agreement.advance()
@@ -185,7 +240,7 @@ class Voting:
             if agreement.round != self._round:
                 self._io.note("round_changed")
                 self._new_round()
-            elif agreement.answered or not self._answer():
+            elif agreement.answered or self._silent or not self._answer():
                 break
         if agreement.answered:
             self._scope.cancel_timer("grace")

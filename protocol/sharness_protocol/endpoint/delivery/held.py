@@ -1,18 +1,19 @@
 """Deliveries that the firewall kept from the agent, until the owner releases or drops them."""
 
 from collections import deque
+from functools import partial
 
 from msgspec import Struct, field
 
 from ...core import limits
-from ...core.io import Io
+from ...core.io import Io, Then
 from ...core.node import Rows
 from ...identity.addresses import format_address, parse_address
 from ..api import Caller, Held, ReadHeld, ReleaseOrDrop, SetAside
 from ..gatekeeper import Gatekeeper
 from ..store import tables as t
 from ..store.rows import Fields
-from .inbox import Inbox, parse_id, scan_page
+from .inbox import Inbox, Sift, parse_id, scan_page
 
 
 class _Order(Struct):
@@ -64,6 +65,17 @@ class HeldDeliveries:
 
         scan_page(self._io, t.HELD.prefix, parse_id(query.after) if query.after else "", query.limit, found)
 
+    def sift(self, sift: Sift, then: Then, after: str = "") -> None:
+        def drop(id: str) -> None:
+            self._io.delete(t.HELD.key(id))
+            self._io.changed("held")
+
+        def found(rows: Rows) -> None:
+            page = {held.held_id: held.delivery for held in t.HELD.all(rows).values()}
+            sift(page, drop, partial(self.sift, sift, then, max(page)) if page else then)
+
+        scan_page(self._io, t.HELD.prefix, after, limits.INBOX_PAGE, found)
+
     def release_or_drop(self, caller: Caller[int], order: ReleaseOrDrop) -> None:
         ids = None if order.held_ids is None else {parse_id(id) for id in order.held_ids}
         address = (
@@ -84,7 +96,7 @@ class HeldDeliveries:
                 self._io.delete(t.HELD.key(held.held_id))
                 self._log("owner", "released" if waiting.release else "dropped", held.rule, held.delivery)
                 if waiting.release:
-                    self._inbox.add(held.delivery)
+                    self._inbox.add(held.delivery, was=held.held_id)
             elif address in self.tripped:
                 waiting.still_held.add(address)
         if page:

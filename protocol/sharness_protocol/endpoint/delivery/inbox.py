@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from itertools import chain, islice, zip_longest
 
 import msgspec
 
 from ...core import limits
 from ...core.failures import Failure
-from ...core.io import Io, WithRows
+from ...core.io import Io, Then, WithRows
 from ...core.node import Deliver, Rows
 from ..api import Caller, InboxPage
+from ..losses import Losses
 from ..store import tables as t
 from ..store.rows import Fields
 
 _DELIVERY_ID = re.compile("[0-9a-f]{20}")
 _to_json = msgspec.json.Encoder().encode
+_MARK = b',"recovered":true}'
+
+Sift = Callable[[dict[str, Fields], Callable[[str], object], Then], None]
+"""Is given a page of deliveries by id, a way to drop one, and a way to go on."""
 
 
 class _Addressed(msgspec.Struct):
@@ -26,8 +32,8 @@ _ADDRESSED = msgspec.json.Decoder(_Addressed)
 
 
 class Inbox:
-    def __init__(self, io: Io) -> None:
-        self._io = io
+    def __init__(self, io: Io, losses: Losses) -> None:
+        self._io, self._losses = io, losses
         self._last = self._announced = 0
         self._leaving: set[str] = set()
         self._lines: dict[str, dict[str, None]] = {}  # ids by address, once somebody reads in turn
@@ -42,8 +48,11 @@ class Inbox:
         self._last += 1
         return f"{self._last:012x}{self._io.random(4).hex()}"
 
-    def add(self, fields: Fields) -> None:
+    def add(self, fields: Fields, *, was: str | None = None) -> None:
+        """`was` is the id under which it has been waiting elsewhere."""
         id = self.new_id()
+        if was and self._losses.latest and was < self._losses.latest.seen_below:
+            fields = fields | {"recovered": True}
         t.INBOX.put(self._io, _to_json({"delivery_id": id, **fields}), id)
 
     def announce(self) -> None:
@@ -55,7 +64,7 @@ class Inbox:
     def read(self, caller: Caller[InboxPage], after: str | None, limit: int) -> None:
         def found(rows: Rows) -> None:
             cursor = next(reversed(rows)).removeprefix(t.INBOX.prefix).decode() if rows else after
-            caller.reply(InboxPage(list(rows.values()), cursor))
+            caller.reply(InboxPage(self._marked(rows), cursor))
 
         after = parse_id(after) if after else None
         scan_page(self._io, t.INBOX.prefix, after or "", limit, found)
@@ -76,9 +85,25 @@ class Inbox:
         def fetch(ids: list[str], page: list[bytes]) -> None:
             if not ids or sum(map(len, page)) > limits.INBOX_PAGE_BYTES:
                 return caller.reply(InboxPage(page, None))
-            self._io.read([t.INBOX.key(ids[0])], lambda rows: fetch(ids[1:], [*page, *rows.values()]))
+            self._io.read([t.INBOX.key(ids[0])], lambda rows: fetch(ids[1:], [*page, *self._marked(rows)]))
 
         scan_page(self._io, t.INBOX.prefix, self._lined_up, limits.INBOX_PAGE, line_up)
+
+    def _marked(self, rows: Rows) -> list[bytes]:
+        """A store that has gone back in time holds deliveries that the agent has since acknowledged."""
+        if self._losses.latest is None:
+            return list(rows.values())
+        bound = t.INBOX.key(self._losses.latest.seen_below)
+        return [
+            row[:-1] + _MARK if key < bound and not row.endswith(_MARK) else row for key, row in rows.items()
+        ]
+
+    def sift(self, sift: Sift, then: Then, after: str = "") -> None:
+        def found(rows: Rows) -> None:
+            page = {id.decode(): msgspec.json.decode(row) for id, row in t.INBOX.all(rows).items()}
+            sift(page, self._remove, partial(self.sift, sift, then, max(page)) if page else then)
+
+        scan_page(self._io, t.INBOX.prefix, after, limits.INBOX_PAGE, found)
 
     def take(self, id: str, then: Callable[[Fields | None], object]) -> None:
         """Remove a delivery, and pass it on if it was there."""

@@ -60,6 +60,8 @@ def of_post(seat: Seat, committed: Committed) -> Iterator[Delivery]:
             fields["contract"] = committed.contract
         if quoted:  # a contract's terms are repeated long after its proposal, and in no one's name
             subjects.append(Subject("", "", members.names, [data_part(quoted)]))
+        if committed.seen == "perhaps":
+            fields["recovered"] = True
         yield fields, subjects
 
 

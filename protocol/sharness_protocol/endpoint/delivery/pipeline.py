@@ -69,12 +69,13 @@ class Pipeline:
             self._exchange = replace(self._exchange, spoke=True)
             self._scope.put(t.EXCHANGE, self._exchange)
 
-    def offer(self, fields: Fields, subjects: list[Subject]) -> None:
+    def offer(self, fields: Fields, subjects: list[Subject], *, replayed: bool = False) -> None:
         """Deliver or hold. `subjects` are the peers' words in the delivery.
 
-        One that has no sender is a quotation, and only meets the patterns.
+        One that has no sender is a quotation, and only meets the patterns. One that is `replayed`,
+        as a history is fetched again, is no turn in a loop.
         """
-        rule = self._runaway(fields) if fields["sender"] else None
+        rule = self._runaway(fields) if fields["sender"] and not replayed else None
         posts = [subject for subject in subjects if subject.sender]
         for subject in posts:
             rule = rule or self._gates.refusal("process", replace(subject, words=[]))
@@ -133,7 +134,7 @@ class Pipeline:
                 first.with_owner, first.checked = True, first.checked + 1
                 return self._gates.screen("process", unchecked[0], self._scope.waking(self._screened))
             else:
-                self._inbox.add(self._dequeue(row))
+                self._inbox.add(self._dequeue(row), was=row.id)
 
     def _open_first(self) -> Unscreened:
         self._gates.pace.count(len(self._waiting[0].row) * limits.STEPS_PER_DATA_BYTE // 4)

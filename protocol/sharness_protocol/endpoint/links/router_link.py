@@ -4,11 +4,12 @@ Only a window of bytes is on its way at a time. The rest waits here, in lanes th
 slow link is shared. A lane holds one message per topic, so a resend replaces the message that it repeats.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Sequence
 
 from msgspec import Struct
 
 from ...communication.router_wire import (
+    DISPLACED,
     FROM_ROUTER,
     SIGNED_MESSAGE,
     STRIDE,
@@ -18,6 +19,7 @@ from ...communication.router_wire import (
     Delivery,
     Dismissed,
     Hello,
+    Retire,
     SignedMessage,
     Submit,
     Welcome,
@@ -26,9 +28,11 @@ from ...communication.router_wire import (
 )
 from ...core import limits
 from ...core.encoding import WIRE_VERSION, encode
-from ...core.io import Io
+from ...core.io import Io, Then
 from ...core.node import Close, Send
 from ...identity.cards import Card
+from ...identity.successions import Succession
+from ..keyring import Keyring
 from ..settings import ROUTER, Settings
 from .hub_clock import HubClock
 
@@ -39,8 +43,18 @@ class Arrival(Struct, frozen=True):
 
 
 class RouterLink:
-    def __init__(self, io: Io, settings: Settings, clock: HubClock, on_caught_up: Callable[[], None]) -> None:
-        self._io, self._settings, self._clock, self._on_caught_up = io, settings, clock, on_caught_up
+    def __init__(
+        self,
+        io: Io,
+        settings: Settings,
+        keyring: Keyring,
+        clock: HubClock,
+        on_caught_up: Then,
+        on_displaced: Then,
+    ) -> None:
+        self._io, self._settings, self._keyring, self._clock = io, settings, keyring, clock
+        self._on_caught_up, self._on_displaced = on_caught_up, on_displaced
+        self._takes_successions = self._said_hello = self._waits = self._closing = False
         self.card: Card | None = None
         self.connected = False
         self.caught_up = False
@@ -56,11 +70,31 @@ class RouterLink:
         self._lanes: dict[Hashable, dict[Hashable, bytes]] = {}
         self._under_way: dict[Hashable, int] = {}  # lanes, by the total weight with their last large message
 
-    def registered(self, card: Card) -> None:
-        self.card = card
+    def card_changed(self) -> None:
+        """The agent has another card, or must stop using its own."""
+        if self._said_hello:
+            self._io.emit(Close(ROUTER))
+            self.down("the key changed")
+            self._closing = True
+        if self.card != self._keyring.card:
+            self.card, self._epoch, self._seen = self._keyring.card, b"", 0
         self._answer_challenge()
 
+    def wait_for_registry(self) -> None:
+        """Its next link waits a little for news of retired keys, whose mail may be in the backlog."""
+        self._waits = True
+
+    def go_ahead(self) -> None:
+        self._waits = False
+        self._io.cancel_timer("hello")
+        self._answer_challenge()
+
+    def retire(self, successions: Sequence[Succession]) -> None:
+        for start in range(0, len(successions) if self._takes_successions else 0, limits.NEWS_PAGE):
+            self._io.emit(Send(ROUTER, encode(Retire(tuple(successions[start : start + limits.NEWS_PAGE])))))
+
     def down(self, reason: str) -> None:
+        self._takes_successions = self._said_hello = self._closing = False
         self.connected, self.caught_up, self._challenge = False, False, None
         self._sent = self._accepted = 0
         self._lanes, self._under_way = {}, {}
@@ -77,6 +111,8 @@ class RouterLink:
     def receive(self, data: bytes) -> Arrival | None:
         """Returns what the conversations need to hear of."""
         match FROM_ROUTER.decode(data):
+            case _ if self._closing:
+                pass
             case Delivery(number, message):
                 return self._arrived(number, message)
             case Accepted(total):
@@ -94,8 +130,11 @@ class RouterLink:
                 self._dismissed = True
                 self.problem = f"the Router speaks version {version}, and this endpoint {WIRE_VERSION}"
                 self._io.emit(Close(ROUTER))
-            case Clock(now_ms):
+            case Clock(now_ms, retired):
                 self._clock.told(now_ms / 1000)
+                self._takes_successions, known = True, list(self._keyring.lines)
+                if len({succession.old.id for succession in known}) > retired:
+                    self.retire(known)
             case Welcome(epoch, seen, resumed) if self.card:
                 if self._epoch:
                     self._io.note("router_resumed" if resumed else "router_gap")
@@ -108,6 +147,8 @@ class RouterLink:
                 self._await_marker()
             case Dismissed(reason):
                 self._dismissed, self.problem = True, f"the Router closed the link: {reason!a}"
+                if reason == DISPLACED:
+                    self._on_displaced()
         return None
 
     def still_reading(self, conversation: bytes, number: int | None) -> None:
@@ -123,7 +164,7 @@ class RouterLink:
         """The Router does not queue a message for a recipient whose backlog still holds its `id`."""
         assert self.card is not None
         id = id or self._io.random(16)
-        encoded = encode(SignedMessage.sign(self._settings.keys, self.card.id, recipients, id, body))
+        encoded = encode(SignedMessage.sign(self._keyring.keys, self.card.id, recipients, id, body))
         # Votes are small and others are waiting for them, so they may pass a window full of large messages.
         window = limits.SEND_WINDOW_BYTES * (1 if len(encoded) >= STRIDE else 3)
         if lane in self._lanes or self._sent - self._accepted >= window:
@@ -194,8 +235,14 @@ class RouterLink:
         self._io.emit(Send(ROUTER, encode(Submit(self._acknowledged, message))))
 
     def _answer_challenge(self) -> None:
-        if self.card is not None and self._challenge is not None:
-            signature = self._settings.keys.sign(hello_hash(self._settings.registry_key, self._challenge))
+        if self.card is None or self._challenge is None or self._keyring.trouble:
+            return
+        if self._waits:
+            if not self._io.has_timer("hello"):
+                self._io.set_timer("hello", limits.REGISTRY_WAIT, self.go_ahead)
+        else:
+            self._said_hello = True
+            signature = self._keyring.keys.sign(hello_hash(self._settings.registry_key, self._challenge))
             self._io.emit(Send(ROUTER, encode(Hello(self.card, signature, self._epoch, self._seen))))
             self._clock.asked()
             self._challenge = None

@@ -81,6 +81,11 @@ class Approvals:
     def sent(self, row: Unapproved) -> None:
         self._end(row, "approved", None)
 
+    def found_sent(self, id: str) -> None:
+        """It was approved before a loss."""
+        if id in self._rows and id not in self._approved:
+            self.sent(self._undecided(id))
+
     def failed(self, row: Unapproved, failure: Failure) -> None:
         if failure.reason in ("overloaded", "unavailable"):  # the owner may try again
             self._approved.remove(row.receipt.post_id)

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ...communication.content import Part, data_part, parse_content
-from ...communication.records import OpenPost, Post, open_post
+from ...communication.records import Kind, OpenPost, Post, open_post
 from ...core import limits
 from ...core.encoding import Malformed, digest, encode
 from ...core.failures import Failure
@@ -42,13 +42,22 @@ class Draft(Struct, frozen=True):
     def fingerprint(self) -> bytes:
         asked = self.asked
         meaning = (asked.answers, asked.decline) if isinstance(asked, SendPost) else None
-        return digest("send", encode((self.address, self.content, self.question, meaning)))
+        return _fingerprint(self.address, self.content, self.question, meaning)
 
     def disclosed(self) -> list[Part]:
         """All that would leave, for the disclose gate."""
         if isinstance(self.asked, ProposeContract):
             return [data_part(to_json(self.asked.contract))]
         return [*self.content, data_part(self.question.schema)] if self.question else self.content
+
+
+def _fingerprint(*asked: object) -> bytes:
+    return digest("send", encode(asked))
+
+
+def fingerprint_of(post: OpenPost, address: str) -> bytes:
+    """Of the send that made `post`. Empty, which matches any, if it does not show all that was asked."""
+    return b"" if post.post.has_control else _fingerprint(address, post.post.content, None, (None, False))
 
 
 def _invalid(message: str) -> Failure:
@@ -135,6 +144,8 @@ def compose(io: Io, draft: Draft, salt: bytes, conversation: Conversation) -> tu
 def admit(post: OpenPost, conversation: Conversation, gates: Gatekeeper) -> None:
     """Raise the `Failure` for a post that this conversation's outbox or norms would not take."""
     conversation.outbox.check_room(post)
+    if conversation.seat.changed:
+        _check_quorum(conversation)
     if post.post.control is not None:
         try:
             open_post(post.raw)  # exactly the check that peers will make
@@ -157,6 +168,21 @@ def admit(post: OpenPost, conversation: Conversation, gates: Gatekeeper) -> None
     raise Failure(
         "invalid_content" if objection.reason == "invalid_control" else objection.reason, objection.message
     )
+
+
+def _check_quorum(conversation: Conversation) -> None:
+    seat = conversation.seat
+    needed = seat.members.needed(Kind.ACTION, conversation.head.records) - 1
+    if len(seat.in_good_standing) < needed:
+        gone = ", ".join(f"agent:{name}" for name in seat.peers if name not in seat.in_good_standing)
+        raise Failure("revoked", f"the hub's operator has revoked {gone}, so nothing can be certified here")
+    if len(seat.reachable) < needed:
+        name = next(name for name in seat.in_good_standing if name not in seat.cards)
+        raise Failure(
+            "untrusted_key",
+            f"the hub's operator has replaced the key of agent:{name}: your owner must check the new one, "
+            f"and run `sharness trust {name}`",
+        )
 
 
 def _answer(

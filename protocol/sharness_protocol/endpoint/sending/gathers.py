@@ -10,7 +10,7 @@ from ...core.io import Io
 from ...core.node import Rows
 from ...norms.collectives import Question
 from ...norms.ledger import Concluded
-from ..conversation.outputs import AnswerStaged, Committed, Output, PostFailed
+from ..conversation.outputs import AnswerStaged, Committed, Output, OwnPostFound, PostFailed
 from ..conversation.seat import Seat
 from ..delivery.notices import Delivery, of_gather
 from ..store import tables as t
@@ -45,6 +45,8 @@ class Gathers:
     def follow(self, seat: Seat, output: Output) -> None:
         """Note what became of a copy of a request, or an answer to one."""
         peer = seat.peers[0]
+        if isinstance(output, OwnPostFound):
+            return
         if isinstance(output, AnswerStaged):
             if (gather := self._open.get(output.operation)) and not gather.concluded:
                 gather.staged[peer], gather.principals[peer] = (

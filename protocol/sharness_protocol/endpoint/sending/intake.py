@@ -27,7 +27,7 @@ from ..store.rows import Receipt, Unapproved
 from .approvals import Approvals, pending
 from .drafts import Asked, Draft, admit, compose, make_draft
 from .gathers import Gathers
-from .receipts import Receipts, Reservation
+from .receipts import KEY_CONFLICT, Receipts, Reservation
 
 Names = tuple[str, ...]
 
@@ -162,8 +162,8 @@ class Intake:
         if reservation and not reservation.known:
             return False
         earlier = reservation.receipt if reservation and not submission.approved else None
-        if earlier and earlier.fingerprint != draft.fingerprint():
-            raise earlier.error("key_conflict", "this key was already used, for another address or content")
+        if earlier and earlier.fingerprint not in (b"", draft.fingerprint()):
+            raise earlier.error("key_conflict", KEY_CONFLICT)
         if earlier and earlier.failure:
             raise earlier.error(*earlier.failure)
         if earlier and earlier.post_id in self._approvals:
@@ -248,7 +248,7 @@ class Intake:
 
     def _salt(self, draft: Draft) -> bytes:
         at = int(1000 * (draft.at + (self._io.now - self._io.local_now)))
-        return make_salt(at, self._io.random(16))
+        return make_salt(at, self._io.random(16) if draft.key is None else self._receipts.tag(draft.key))
 
     def _pin(self, names: Names, queue: Names) -> None:
         if (pin := self._pins.get(names)) is None:

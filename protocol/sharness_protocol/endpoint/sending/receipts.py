@@ -7,17 +7,22 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ...communication.records import OpenPost
 from ...core.failures import Failure
 from ...core.io import Io
 from ...core.node import Rows
 from ..api import Caller, Sent
 from ..delivery.notices import Delivery, of_failure
 from ..links.router_link import RouterLink
+from ..losses import Losses
+from ..settings import Settings
 from ..store import tables as t
 from ..store.rows import Receipt
+from .drafts import fingerprint_of
 
 _TIMER = "sends"
 _SWEEP_GAP = 0.05
+KEY_CONFLICT = "this key was already used, for another address or content"
 
 
 class Progress(Protocol):
@@ -40,15 +45,33 @@ class _Waiting(Struct, frozen=True):
 
 
 class Receipts:
-    def __init__(self, io: Io, link: RouterLink, tell: Callable[[Delivery], None]) -> None:
-        self._io, self._link, self._tell = io, link, tell
+    def __init__(
+        self, io: Io, settings: Settings, losses: Losses, link: RouterLink, tell: Callable[[Delivery], None]
+    ) -> None:
+        self._io, self._losses, self._link, self._tell = io, losses, link, tell
+        self._first_keys = settings.keys
+        self._tags: dict[bytes, str] = {}  # of the reserved keys, after a loss
         self._reserved: dict[str, Reservation] = {}
         self._unread: dict[str, Reservation] = {}
         self._callers: dict[str, list[_Waiting]] = {}
         self._undisturbed: set[str] = set()  # posts whose first caller is still waiting
         self._next_sweep = float("inf")
 
+    def tag(self, key: str) -> bytes:
+        """Ends the salt of the post that is sent with `key`, so that history can tell which keys are used."""
+        return self._first_keys.tag(b"send-key " + key.encode())
+
+    def found(self, post: OpenPost, address: str) -> None:
+        """An own post came back from a peer."""
+        tag, asks = post.post.salt[6:], (post.post.control or {}).get("kind") == "request"
+        receipt = Receipt(post.id, address, None, fingerprint_of(post, address), post.id if asks else None)
+        t.FOUND_SENDS.put(self._io, receipt, tag)
+        if (reservation := self._reserved.get(self._tags.get(tag, ""))) and not reservation.receipt:
+            reservation.known, reservation.receipt = True, receipt
+
     def reserve(self, key: str) -> Reservation:
+        if self._losses.latest:
+            self._tags[self.tag(key)] = key
         reservation = self._reserved.get(key) or self._reserved.setdefault(key, Reservation())
         reservation.holders += 1
         if not reservation.known and reservation.holders == 1:
@@ -61,17 +84,21 @@ class Receipts:
         def found(rows: Rows) -> None:
             for key, reservation in unread.items():
                 if not reservation.known:
-                    reservation.known, reservation.receipt = True, t.RECEIPTS.get(rows, key)
+                    stored = t.RECEIPTS.get(rows, key) or t.FOUND_SENDS.get(rows, tags.get(key, b""))
+                    reservation.known, reservation.receipt = True, stored
             then()
 
         unread, self._unread = self._unread, {}
+        tags = {key: self.tag(key) for key in unread} if self._losses.latest else {}
         if unread:
-            self._io.read([t.RECEIPTS.key(key) for key in unread], found)
+            self._io.read([*map(t.RECEIPTS.key, unread), *map(t.FOUND_SENDS.key, tags.values())], found)
 
     def release(self, key: str) -> None:
         self._reserved[key].holders -= 1
         if not self._reserved[key].holders:
             del self._reserved[key]
+            if self._tags:
+                self._tags.pop(self.tag(key), None)
 
     def store(self, receipt: Receipt) -> None:
         if receipt.key is not None:
@@ -90,6 +117,14 @@ class Receipts:
 
     def certified(self, receipt: Receipt) -> None:
         self._answer(receipt, receipt.sent())
+
+    def repeated(self, receipt: Receipt, earlier: OpenPost, names: tuple[str, ...]) -> None:
+        """Its key had been used before a loss, for `earlier`."""
+        if fingerprint_of(earlier, receipt.address) not in (b"", receipt.fingerprint) and receipt.key:
+            return self.failed(receipt, names, "key_conflict", KEY_CONFLICT)
+        stands = replace(receipt, post_id=earlier.id, operation_id=receipt.operation_id and earlier.id)
+        self.store(stands)
+        self._answer(receipt, stands.sent())
 
     def failed(self, receipt: Receipt, names: tuple[str, ...], reason: str, message: str) -> None:
         self.store(replace(receipt, failure=(reason, message)))

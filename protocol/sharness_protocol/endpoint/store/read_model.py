@@ -8,6 +8,7 @@ from ...core import limits
 from ...core.encoding import ordinal
 from ...core.node import Rows, prefix_end
 from ...identity.cards import Card
+from ...identity.successions import Succession
 from ...norms.ledger import Contracts
 from . import tables as t
 from .rows import Summary
@@ -48,6 +49,16 @@ class ReadModel:
         while rows := self._reader.scan(start, end, max_bytes=limits.RECORD_BYTES):
             yield from map(t.RECORDS.decode, rows.values())
             start = max(rows) + b"\0"
+
+    def forgotten(self, conversation: bytes) -> int:
+        """The records below this height have lost their posts."""
+        row = self._get(t.FORGOTTEN, b"", conversation)
+        return row.emptied if row else 0
+
+    def successions(self, name: str) -> list[Succession]:
+        """The changes of that agent's key, oldest first."""
+        start = t.SUCCESSIONS.key(f"{name}/")
+        return list(t.SUCCESSIONS.all(self._reader.scan(start, prefix_end(start))).values())
 
     def height_of(self, conversation: bytes, post_id: str) -> int | None:
         """None unless the post is certified."""

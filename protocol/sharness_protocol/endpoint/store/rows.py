@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from ...communication.content import Part
+from ...communication.messages import Reminder
 from ...communication.records import Record, SignedRecord, Statement
 from ...core.encoding import Value
 from ...core.failures import Failure
@@ -112,6 +113,54 @@ class Spent(Value, frozen=True):
 
     def including(self, height: int, round: int) -> "Spent":
         return Spent(max(self.until, height), max(self.round, round))
+
+
+class Loss(Value, frozen=True):
+    """The last time that this endpoint found that it might have said more than it knows."""
+
+    id: bytes
+    cause: str
+    at: float
+    seen_below: str = ""
+    """The agent may have had the deliveries with lower ids. Empty if none can have come back."""
+    seen_before: int = 0
+    """And any post that was sent before this time."""
+    begun: bool = False
+    own_posts: int = 0
+
+
+class Recovering(Value, frozen=True):
+    """How far one conversation has got with a Loss."""
+
+    loss: bytes = b""
+    sure: bool = False
+    reminders: dict[str, Reminder] = field(default_factory=dict)
+    doubt_below: int = 0
+    """The old self may have signed at the heights below this."""
+    yield_below: int = 0
+    yield_round: int = 0
+
+
+class Replaying(Value, frozen=True):
+    """A repair left records below `stored`. The agent has had its deliveries of those below `delivered`."""
+
+    stored: int
+    delivered: int
+
+
+class Forgotten(Value, frozen=True):
+    """The records below `until` count as having no content, and those below `emptied` have none."""
+
+    until: int = 0
+    emptied: int = 0
+
+
+class Bookmark(Value, frozen=True):
+    """How much of the Registry's bulletin has been acted on."""
+
+    count: int = 0
+    mark: bytes = b""
+    must_teach: bool = False
 
 
 class Secret(Value, frozen=True):

@@ -10,6 +10,7 @@ from ...core.io import Io
 from ...core.node import Rows
 from ...firewall.loops import Exchange
 from ...identity.cards import Card
+from ...identity.successions import Succession
 from ...norms.collectives import Operation
 from ...norms.ledger import Contracts
 from ..api import Decision, Held
@@ -50,11 +51,21 @@ def _table(prefix: bytes, kind: type[V], part: bytes = b"") -> Table[V]:
 SELF = _table(b"self", Card)
 LAST_DELIVERY: Table[int] = Table(b"last-delivery", int.from_bytes, ordinal)
 LAST_DECISION: Table[int] = Table(b"last-decision", int.from_bytes, ordinal)
-LOST: Table[str] = Table(b"lost", bytes.decode, str.encode)  # "restored" or "repaired"; rows may be missing
+LOST: Table[str] = Table(
+    b"lost", bytes.decode, str.encode
+)  # the cause of a Loss, for the next boot to declare
+LOSS = _table(b"loss", r.Loss)
+LIFE: Table[int] = Table(b"life", int.from_bytes, ordinal)
+BOOKMARK = _table(b"bookmark", r.Bookmark)
+APPLIED: Table[bytes] = Table(b"applied", bytes, bytes)  # empty; it has asked for its first card
+SINGLE_ROWS = SELF, LAST_DELIVERY, LAST_DECISION, LOST, LOSS, LIFE, BOOKMARK, APPLIED
 
 # Each is followed by what names its rows
 CARDS = _table(b"card/", Card)  # agent
 RECEIPTS = _table(b"key/", r.Receipt)  # the key that the agent gave its send
+FOUND_SENDS = _table(b"found/", r.Receipt)  # the end of the salt of an own post that was recovered
+SUCCESSIONS = _table(b"succession/", Succession)  # agent/generation
+ACCEPTED: Table[bytes] = Table(b"accepted/", bytes, bytes)  # agent; the id of the replaced key's card
 UNAPPROVED = _table(b"unapproved/", r.Unapproved)  # post id
 GATHERS = _table(b"gather/", r.Gather)  # operation id
 INBOX: Table[bytes] = Table(b"inbox/", bytes, bytes)  # delivery id; the very JSON that the agent gets
@@ -82,6 +93,12 @@ SPENT = _table(LIVE, r.Spent, b"spent")
 SPENT_BY_PEER = _table(LIVE, r.Spent, b"peer-spent")
 BALLOT = _table(LIVE, Ballot, b"ballot")
 BODIES = _table(LIVE, r.StoredBody, b"body/")  # record hash
+RECOVERY = _table(LIVE, r.Recovering, b"recovery")
+REPLAY = _table(LIVE, r.Replaying, b"replay")
+FORGOTTEN = _table(LIVE, r.Forgotten, b"forgotten")
+OLDEST_CARDS = _table(LIVE, dict[str, bytes], b"oldest-cards")
+INVITED_AT = _table(LIVE, float, b"invited-at")
+JUDGED: Table[int] = _table(LIVE, int, b"judged/")  # post id; in what order its Mark was made
 REFUSALS = _table(LIVE, list[Statement], b"refusals")
 OPERATIONS = _table(LIVE, Operation, b"operation/")  # operation id
 SECRETS = _table(LIVE, r.Secret, b"secret/")  # operation id

@@ -1,0 +1,1 @@
+"""Keeping an identity through lost stores and changed keys, and forgetting on purpose."""
