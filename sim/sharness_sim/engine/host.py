@@ -108,6 +108,11 @@ class Host:
         if len(self._requests) == 1 and self.node is not None:
             self._model.agenda.add(self._door, 0)
 
+    def drop_requests(self) -> None:
+        """Forget the Requests that are waiting, as an agent does that is lost with its endpoint."""
+        self._requests.clear()
+        self._model.agenda.remove(self._door)
+
     def _admit(self) -> None:
         body, on_reply, origin = self._requests.popleft()
         if self._model.trace:

@@ -42,6 +42,11 @@ class Client:
             body, lambda result: self.ask(body, then) if result is INTERRUPTED else then(result)
         )
 
+    def start_afresh(self) -> None:
+        """The agent was lost with its endpoint, and asks for nothing again."""
+        self._host.drop_requests()
+        self._reading = self._more = False
+
     def _sent(self, send: api.SendPost, result: object) -> None:
         assert send.key is not None
         reason = result.reason if isinstance(result, Failure) else "certified"

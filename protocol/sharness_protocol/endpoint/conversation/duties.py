@@ -133,10 +133,15 @@ class Duties:
         ledger, before = self.ledger, len(self._outbox)
         if ledger.operations or ledger.contracts.run or ledger.contracts.proposed or self.busy:
             self._wake(self._do_duties(standing))
-        self.store()
+        self._store()
         return len(self._outbox) > before
 
-    def store(self) -> None:
+    def pause(self) -> None:
+        """In place of `advance`, while this member cannot post."""
+        self._wake(None)
+        self._store()
+
+    def _store(self) -> None:
         ledger = self.ledger
         for id in ledger.take_changed():
             if id in ledger.operations:

@@ -84,8 +84,13 @@ class Conversation:
     @property
     def busy(self) -> bool:
         """Whether there is work that must go on after a restart. Otherwise it holds no timer."""
-        recovering = self._recovery.busy or self._replay.busy
-        return self._catch_up.busy or self._voting.outstanding or self.duties.busy or recovering
+        deciding = self._voting.outstanding or self.duties.busy or self._recovery.busy
+        return self._catch_up.busy or self._replay.busy or (deciding and not self.is_over)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether revocations have left it without a quorum. Its history can still be fetched."""
+        return self.seat.changed and not self.seat.has_quorum(self.seat.in_good_standing, self.head.records)
 
     @property
     def unsure(self) -> bool:
@@ -279,15 +284,17 @@ class Conversation:
             self.behind = pace.must_rest
             if free and not self.behind and not self._replay.busy:
                 self._catch_up.advance()
-            if self.unsure:
-                self.duties.store()
+            if self.unsure or self.is_over:
+                self.duties.pause()
                 if not self._recover(free=free):
                     break
             elif not self.duties.advance(self._gates.policy.contracts):
                 break
         free = free and not self.behind
         self._recovery.store(begin=self._chartered or self._scope.wrote)
-        self._voting.set_timers()
+        if self.is_over:
+            self._voting.give_up()
+        self._voting.set_timers(running=not self.is_over)
         self._report_staged_answer()
         if self._early and free and not (self._catch_up.fetching or self._voting.outstanding):
             self._early.clear()
@@ -479,6 +486,7 @@ class Conversation:
         self._catch_up.advanced(height + 1)
         io.note("posts_committed", len(opened.posts))
         if marked:
+            io.note("marker_committed")
             self._recovery.marker_committed(height + 1)
             self._speak(Spent())
 

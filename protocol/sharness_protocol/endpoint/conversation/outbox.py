@@ -31,6 +31,10 @@ _WHY = {
     "operation_closed": ("operation_closed", "the operation closed before this answer was certified"),
     "contract": ("refused", "the contract in force no longer allows it"),
     "early": ("refused", "it is dated in the future"),
+    "revoked": (
+        "revoked",
+        "the hub's operator has revoked a member who had to sign it, and who may have seen it",
+    ),
     "cancelled": ("cancelled", "its owner took it back"),
 }
 
@@ -173,6 +177,10 @@ class Outbox:
     def drop(self, post: OpenPost, reason: str) -> None:
         assert not self._seat.members.f or not self.is_offered(post)
         self._fail(self._entries[post.hash], reason)
+
+    def fail_all(self, reason: str) -> None:
+        for entry in list(self._entries.values()):
+            self._fail(entry, reason)
 
     def expire(self, due: int = 0) -> None:
         """A post that is not on offer needs no quorum to say that it has expired."""

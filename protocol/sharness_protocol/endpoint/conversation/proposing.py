@@ -73,7 +73,7 @@ class Proposer:
         if self.proposal and post in self.proposal.signed.record.posts:
             self.proposal, self._unsent = None, False
         if not self._seat.members.f:  # the record is dead, and so is all that was built on it
-            self._abandon_chain()
+            self.abandon_chain()
             self._outbox.withdraw_offers()
 
     def propose(self, *, grace_is_over: bool) -> bool:
@@ -126,7 +126,7 @@ class Proposer:
         if round > limits.ROUNDS:
             return  # only a faulty member jumps so far, and it could stop the conversation anyway
         if round != self._round or not self.proposal:
-            self._abandon_chain()
+            self.abandon_chain()
             if not (body := self._fresh()):
                 return
             self._offer(round, body)
@@ -254,6 +254,6 @@ class Proposer:
     def _allow_extending(self) -> None:
         self._may_extend = True
 
-    def _abandon_chain(self) -> None:
+    def abandon_chain(self) -> None:
         self.chain.abandon()
         self._forecast = None

@@ -117,7 +117,7 @@ class Recovery:
     def advance(self, records: int, *, needed: bool, fetching: bool) -> Spent | None:
         """`needed`: there is a history, or something to vote on. Once sure, returns the rounds to avoid."""
         seat = self._seat
-        self.busy = self.unsure and needed and len(seat.reachable) + 1 >= seat.members.q
+        self.busy = self.unsure and needed and seat.has_quorum(seat.in_good_standing, records)
         if not self.busy:
             self._scope.cancel_timer(_TIMER)
             self._asked_at, self._asks = None, 0

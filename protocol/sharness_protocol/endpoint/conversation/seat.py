@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...communication.members import Members
 from ...communication.messages import Bundle, Letter, Message
+from ...communication.records import Kind
 from ...communication.sealing import Keyed, Sealed, encrypt, seal
 from ...core.encoding import encode
 from ...core.io import Io
@@ -33,6 +34,9 @@ class Seat:
         """If so, a retired key knows the conversation key, and everything is sealed instead."""
         self.reachable = tuple(peer for peer in self.peers if peer in self.cards)
         self.in_good_standing = tuple(peer for peer in self.peers if standings[peer].state != "revoked")
+
+    def has_quorum(self, peers: Sequence[str], height: int) -> bool:
+        return len(peers) + 1 >= self.members.needed(Kind.ACTION, height)
 
     @property
     def keys(self) -> Keys:

@@ -126,6 +126,11 @@ class Voting:
             ahead=1 + len(chain) if own else 0,
         )
 
+    def give_up(self) -> None:
+        """No quorum is left."""
+        self._proposer.abandon_chain()
+        self._outbox.fail_all("revoked")
+
     def abandon(self) -> None:
         """Forget an open height at which it has staged nothing, but for the rounds that it has used."""
         self._proposer.chain.spend(Spent(self.agreement.height, self.agreement.round))
@@ -203,8 +208,8 @@ class Voting:
         for hashed in sorted(self._stored_bodies):
             self._scope.delete(t.BODIES, hashed)
 
-    def set_timers(self) -> None:
-        if self.outstanding and self._seat.ready:
+    def set_timers(self, *, running: bool) -> None:
+        if running and self.outstanding and self._seat.ready:
             body = self._proposer.body
             restless = body is not None and self._outbox.has_given_up(body.opened)
             largest = max(

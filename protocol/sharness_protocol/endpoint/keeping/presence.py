@@ -79,14 +79,17 @@ class Presence:
 
     def announce_loss(self) -> None:
         loss, card, registry = self._losses.recent, self._keyring.card, self._registry
-        if loss and card and registry.connected and registry.has_bulletin and not self._keyring.trouble:
+        self._io.cancel_timer("announce-loss")
+        if not (loss and card) or loss.cause == "new_key":  # peers hear of a new key anyway
+            return
+        if registry.connected and registry.has_bulletin and not self._keyring.trouble:
             lost = w.Lost.sign(self._keyring.keys, card, loss.id)
             registry.ask(lambda id: w.Announce(id, lost), partial(self._told_peers, loss.id))
 
     def _told_peers(self, loss: bytes, answer: w.Answer | Failure) -> None:
         if not isinstance(answer, Failure):
             self._announced, self._refusal = loss, None
-        elif self._registry.connected:
+        elif self._registry.connected and self._losses.latest and self._losses.latest.id == loss:
             self._refusal = answer.message
             self._io.set_timer("announce-loss", limits.RETRY_DELAY_MAX, self.announce_loss)
         self._io.changed("status")

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ...communication.content import Part, data_part, parse_content
-from ...communication.records import Kind, OpenPost, Post, open_post
+from ...communication.records import OpenPost, Post, open_post
 from ...core import limits
 from ...core.encoding import Malformed, digest, encode
 from ...core.failures import Failure
@@ -172,11 +172,10 @@ def admit(post: OpenPost, conversation: Conversation, gates: Gatekeeper) -> None
 
 def _check_quorum(conversation: Conversation) -> None:
     seat = conversation.seat
-    needed = seat.members.needed(Kind.ACTION, conversation.head.records) - 1
-    if len(seat.in_good_standing) < needed:
+    if conversation.is_over:
         gone = ", ".join(f"agent:{name}" for name in seat.peers if name not in seat.in_good_standing)
         raise Failure("revoked", f"the hub's operator has revoked {gone}, so nothing can be certified here")
-    if len(seat.reachable) < needed:
+    if not seat.has_quorum(seat.reachable, conversation.head.records):
         name = next(name for name in seat.in_good_standing if name not in seat.cards)
         raise Failure(
             "untrusted_key",

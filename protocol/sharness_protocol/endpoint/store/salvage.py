@@ -6,56 +6,69 @@ If a delivery was lost, nobody knows which, so every post is delivered again, ma
 
 from collections.abc import Collection, Iterator
 
-from ...communication.records import POST, post_id
 from ...core import limits
 from ...core.node import prefix_end
 from . import tables as t
 from .read_model import Reader
-from .rows import Charter, Replaying
+from .rows import Charter, Receipt, Replaying
 
 _ID = 32
 _KEPT = t.OUTBOX, t.OFFERED, t.SECRETS, t.UNSCREENED, t.FORGOTTEN
-_REBUILT_FROM_ALL = t.SUMMARIES.prefix, t.CREDENTIALS.prefix, t.BUSY.prefix
+_REBUILT_FROM_ALL = tuple(
+    table.prefix for table in (t.SUMMARIES, t.CREDENTIALS, t.BUSY, t.RECEIPTS, t.FOUND_SENDS)
+)
 _DELIVERIES = t.INBOX.prefix, t.HELD.prefix
 
 
 def salvage(sound: Reader, damaged: Collection[bytes] | None) -> Iterator[tuple[bytes, bytes]]:
     """`damaged` has the keys of the rows that were lost, or is None if some may be missing unnamed."""
-    ids = {key[len(t.LIVE) :][:_ID] for key, _ in _rows(sound, t.LIVE)} - {t.NO_CONVERSATION}
+
+    def lost(*prefixes: bytes) -> bool:
+        return damaged is None or any(key.startswith(prefixes) for key in damaged)
+
+    ids = {_conversation(key) for key, _ in _rows(sound, t.LIVE)}
     ids |= {t.SUMMARIES.decode(row).conversation for _, row in _rows(sound, t.SUMMARIES.prefix)}
-    lost = damaged or ()
-    unscreened = any(key.startswith(t.UNSCREENED.key(b"", key[len(t.LIVE) :][:_ID])) for key in lost)
-    redeliver = damaged is None or unscreened or any(key.startswith(_DELIVERIES) for key in lost)
-    hit = ids
-    if not redeliver and not any(key.startswith(_REBUILT_FROM_ALL) for key in lost):
-        hit = {id for id in ids if any(key.startswith(_prefixes(id)) for key in lost)}
-    charters = {id: _charter(sound, id) for id in hit}
-    waiting = _waiting(sound, [id for id in ids if charters.get(id, True)])
-    certified = {
-        key[-20:].hex() for key, row in _rows(sound, t.MARKS.prefix) if not t.MARKS.decode(row).judged
-    }
+    redeliver = lost(*_DELIVERIES, *(t.UNSCREENED.key(b"", id) for id in ids))
+    hit = [id for id in ids - {t.NO_CONVERSATION} if redeliver or lost(*_REBUILT_FROM_ALL, *_prefixes(id))]
+    charters = {id: _charter(sound, id) for id in sorted(hit)}
+    waiting = list(_waiting(sound, [id for id in ids if charters.get(id, True)]))
+    # A receipt without a failure passes for certified, unless its post is waiting.
+    marks = ((key, t.MARKS.decode(row)) for key, row in _rows(sound, t.MARKS.prefix))
+    known = {key[-20:].hex() for key, mark in marks if not mark.judged} | {one.post_id for one in waiting}
+    dropped = (t.LOST.key(), *map(t.BUSY.key, hit))
+    if lost(t.SUCCESSIONS.prefix):  # the bulletin has them
+        dropped += t.SUCCESSIONS.prefix, t.BOOKMARK.key()
     for key, row in _rows(sound, b""):
-        if key.startswith(t.LIVE) and (id := key[len(t.LIVE) :][:_ID]) in hit:
-            if not charters[id] or not key.startswith(tuple(table.key(b"", id) for table in _KEPT)):
-                continue
+        if key.startswith(t.LIVE) and (id := _conversation(key)) in charters:
+            keep = bool(charters[id]) and key.startswith(tuple(table.key(b"", id) for table in _KEPT))
         elif key.startswith(t.RECEIPTS.prefix):
-            # One without a failure passes for certified, unless its post is waiting.
-            receipt = t.RECEIPTS.decode(row)
-            if not (receipt.failure or receipt.post_id in waiting or receipt.post_id in certified):
-                continue
-        if key != t.LOST.key() and not (key.startswith(t.BUSY.prefix) and key[-_ID:] in hit):
+            keep = bool((receipt := t.RECEIPTS.decode(row)).failure) or receipt.post_id in known
+        else:
+            keep = not key.startswith(dropped)
+        if keep:
             yield key, row
-    for id, charter in sorted(charters.items()):
+    for receipt in waiting:
+        if receipt.key is not None and sound.get(t.RECEIPTS.key(receipt.key)) is None:
+            yield t.RECEIPTS.key(receipt.key), t.RECEIPTS.encode(receipt)
+    for id, charter in charters.items():
         if charter:
-            head = sound.get(t.HEAD.key(b"", id))
-            stored = max(
-                (int.from_bytes(key[-8:]) + 1 for key, _ in _rows(sound, t.RECORDS.key(b"", id))), default=0
-            )
-            delivered = 0 if redeliver else t.HEAD.decode(head).records if head else stored
             yield t.CHARTER.key(b"", id), t.CHARTER.encode(charter)
-            yield t.REPLAY.key(b"", id), t.REPLAY.encode(Replaying(stored, delivered))
+            yield t.REPLAY.key(b"", id), t.REPLAY.encode(_replaying(sound, id, redeliver=redeliver))
             yield t.BUSY.key(id), b""
     yield t.LOST.key(), t.LOST.encode("repaired")
+
+
+def _conversation(live_key: bytes) -> bytes:
+    return live_key[len(t.LIVE) :][:_ID]
+
+
+def _replaying(sound: Reader, id: bytes, *, redeliver: bool) -> Replaying:
+    stored = max((int.from_bytes(key[-8:]) + 1 for key, _ in _rows(sound, t.RECORDS.key(b"", id))), default=0)
+    if redeliver:
+        return Replaying(stored, 0)
+    head, unfinished = sound.get(t.HEAD.key(b"", id)), sound.get(t.REPLAY.key(b"", id))
+    delivered = t.HEAD.decode(head).records if head else 0 if unfinished else stored
+    return Replaying(stored, max(delivered, t.REPLAY.decode(unfinished).delivered if unfinished else 0))
 
 
 def _prefixes(id: bytes) -> tuple[bytes, ...]:
@@ -76,9 +89,10 @@ def _charter(sound: Reader, id: bytes) -> Charter | None:
     return Charter(t.RECORDS.decode(genesis).signed.record.cards, None) if genesis else None
 
 
-def _waiting(sound: Reader, conversations: list[bytes]) -> set[str]:
-    """The ids of the posts that wait in an outbox, or for the owner."""
-    stored = (t.OUTBOX.decode(row) for id in conversations for _, row in _rows(sound, t.OUTBOX.key(b"", id)))
-    posts = (POST.decode(one.raw) for one in stored)
-    asked = (t.UNAPPROVED.decode(row).receipt.post_id for _, row in _rows(sound, t.UNAPPROVED.prefix))
-    return {*(post_id(post.salt, post.author) for post in posts), *asked}
+def _waiting(sound: Reader, conversations: list[bytes]) -> Iterator[Receipt]:
+    """The sends that wait in an outbox, for a gather's members, or for the owner."""
+    for id in sorted(conversations):
+        stored = (t.OUTBOX.decode(row) for _, row in _rows(sound, t.OUTBOX.key(b"", id)))
+        yield from (one.receipt for one in stored if one.receipt)
+    for table in t.GATHERS, t.UNAPPROVED:
+        yield from (table.decode(row).receipt for _, row in _rows(sound, table.prefix))
