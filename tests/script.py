@@ -31,6 +31,7 @@ class Script:
         self.lose = lambda recipient, label: False
         """Which of the Router's deliveries are lost. A label reads like `alice: h1 ACTION r0`."""
         self.clock_errors, self.router_tells_time = {}, True
+        self.settings = {}
         self.said = []
         """The label of everything that members have sent, with its sender."""
         self.nodes, self._timers, self._replies, self._queue = {}, {}, {}, deque()
@@ -45,7 +46,7 @@ class Script:
             self.nodes[name] = (
                 Router(REGISTRY_KEY)
                 if name == "router"
-                else Endpoint(settings_of(name), self._policies.get(name))
+                else Endpoint(self.settings.get(name) or settings_of(name), self._policies.get(name))
             )
         self._lives += 1
         self._queue.append((name, n.Boot(digest("script", b"%d" % self._lives))))

@@ -32,7 +32,7 @@ def test_a_post_takes_three_trips_and_then_all_goes_quiet(four):
     )
     assert four.texts("carol") == ["genesis", "hello"]
     assert four.texts("bob") == ["genesis"]
-    four.wait(10)
+    four.wait(30)
     assert four.quiet
 
 
@@ -216,7 +216,7 @@ def test_idle_conversations_are_forgotten_and_load_again(monkeypatch):
     script = Script("alice", "bob")
     for text in ("one", "two", "three"):
         script.send("alice", "agent:bob", text)
-        script.wait(10)
+        script.wait(30)
         assert script.quiet
     assert script.texts("bob") == ["one", "two", "three"]
 

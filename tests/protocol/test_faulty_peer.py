@@ -16,8 +16,8 @@ from sharness_protocol.endpoint.store import tables
 def begun(*others):
     alice = Surrounded(Random(0), others)
     first = OpenPost.of(Post("bob", make_salt(1, bytes(16)), [text_part("genesis")], 1, None, None))
-    alice.say("bob", alice.proposal(signed := alice.record("bob", first.raw)))
-    alice.say("bob", alice.page(signed))
+    alice.say("bob", genesis := alice.proposal(alice.record("bob", first.raw)))
+    alice.endorse(genesis.proposal)
     assert alice.head[0] == 1
     alice.sent.clear()
     return alice

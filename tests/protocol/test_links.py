@@ -196,6 +196,7 @@ def test_a_card_that_was_looked_up_is_kept_even_if_the_send_failed():
     script.send("alice", "group:bob,nobody", "hi")
     script.crash("registry")
     script.restart("alice")
+    script.tell("alice", n.LinkDown("registry", "refused"))
     assert reason(script.send("alice", "agent:bob", "hi")[0]) == "sent"
 
 

@@ -19,6 +19,7 @@ from sharness_protocol.core.io import Io
 from sharness_protocol.endpoint.keyring import Keyring
 from sharness_protocol.endpoint.links.hub_clock import HubClock
 from sharness_protocol.endpoint.links.router_link import RouterLink
+from sharness_protocol.endpoint.store.tables import SELF
 from sharness_sim.simulated_cluster import card_of, settings_of
 
 ALICE, BOB = card_of("alice").id, card_of("bob").id
@@ -28,7 +29,7 @@ class Link(RouterLink):
     def __init__(self):
         self.io, self.times_caught_up, self.weight = Io(bytes(32)), [], 0
         keyring = Keyring(self.io, settings := settings_of("alice"))
-        keyring.enrolled(card_of("alice"))
+        keyring.boot({SELF.key(): encode(card_of("alice"))})
         super().__init__(
             self.io, settings, keyring, HubClock(self.io), lambda: self.times_caught_up.append(1), list
         )

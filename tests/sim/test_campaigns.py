@@ -6,7 +6,17 @@ import pytest
 from msgspec.structs import replace
 
 from sharness_sim import Explorer, Inputs, simulate
-from sharness_sim.scenarios import ACTORS, BYZANTINE, CHAT, FAULTS, NORMS, ROUTER_ORDER, deadlines, stories
+from sharness_sim.scenarios import (
+    ACTORS,
+    BYZANTINE,
+    CHAT,
+    FAULTS,
+    NORMS,
+    RECOVERY,
+    ROUTER_ORDER,
+    deadlines,
+    stories,
+)
 from sharness_sim.scenarios.aimed_crashes import kinds_of
 from sharness_sim.scenarios.tricks import ROLL_CALL
 
@@ -15,6 +25,7 @@ SLICES = [
     (FAULTS, 25, PROTOCOL | {"fault_crash", "fault_partition", "fault_link", "fault_policy", "router_gap"}),
     (BYZANTINE, 15, PROTOCOL | {"contradiction_kept"}),
     (NORMS, 15, {"operation_concluded", "send_blocked"}),
+    (RECOVERY, 20, {"recovery_started", "record_fetched"}),
     (ACTORS, 10, {"supervisor_restart", "fault_crash", "fault_reset"}),
     (ROUTER_ORDER, 20, {"router_resumed", "router_gap"}),
     (CHAT, 20, {"fault_crash"}),

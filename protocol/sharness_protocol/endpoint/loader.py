@@ -105,6 +105,7 @@ class Loader:
         self._before_boot: list[Then] | None = []
         self._unfinished: dict[bytes, str] = {}
         self._unfinished_by: Counter[str] = Counter()
+        self._looked_at = 0.0
 
     def __iter__(self) -> Iterator[Conversation]:
         return (loaded.conversation for loaded in self._loaded.values())
@@ -114,6 +115,7 @@ class Loader:
         self._unfinished_by.update(self._unfinished.values())
         for id in t.BUSY.all(rows):
             self._load(id, restarting=True)
+        self._look_at_unfinished()
         scans, self._before_boot = self._before_boot or [], None
         for scan in scans:
             scan()
@@ -241,9 +243,8 @@ class Loader:
                     self._take_turn(id, b"")
         while len(self._idle) > limits.IDLE_CONVERSATIONS:
             id = self._idle.popitem(last=False)[0]
-            if id not in self._pinned and id not in self._resting and id not in self._reading:
-                del self._loaded[id]
-                self._holdings.forget(id)
+            if self._may_evict(id):
+                self._evict(id)
 
     def _search(self, id: bytes, mail: _Mail) -> bool:
         """True if the mail must wait, while it looks for a conversation that it may have forgotten."""
@@ -305,14 +306,29 @@ class Loader:
         self._io.delete(t.UNFINISHED.key(id))
         self._io.delete(t.INVITED_AT.key(b"", id))
 
+    def _look_at_unfinished(self) -> None:
+        """Loading one gives it up, if it is old enough."""
+        self._looked_at = self._io.now
+        for id in self._unfinished:
+            if id in self._idle and self._may_evict(id):
+                self._evict(id)
+            if id not in self._loaded:
+                self._load(id)
+
+    def _may_evict(self, id: bytes) -> bool:
+        return id not in self._pinned and id not in self._resting and id not in self._reading
+
+    def _evict(self, id: bytes) -> None:
+        self._idle.pop(id, None)
+        del self._loaded[id]
+        self._holdings.forget(id)
+
     def _abandons(self, id: bytes, loaded: Loaded, rows: Rows) -> bool:
-        """A GENESIS that waits is loaded at least hourly, and given up in the end."""
         if (invited_at := loaded.scope.get(t.INVITED_AT, rows)) is None:
             loaded.scope.put(t.INVITED_AT, self._io.now)
         elif self._io.now > invited_at + limits.UNFINISHED_SECONDS and loaded.conversation.abandon():
             loaded.scope.close()
-            del self._loaded[id]
-            self._holdings.forget(id)
+            self._evict(id)
             self._finished(id)
             self._io.delete(t.BUSY.key(id))
             return True
@@ -481,6 +497,8 @@ class Loader:
             return None
         if id not in self._unfinished:
             if self._unfinished_by[sender] >= limits.UNFINISHED_GENESIS_PER_SENDER:
+                if self._io.now > self._looked_at + limits.RETRY_DELAY_MAX:
+                    self._look_at_unfinished()
                 self._io.note("message_dropped")
                 return None
             self._unfinished[id] = sender

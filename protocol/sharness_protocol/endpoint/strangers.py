@@ -57,10 +57,9 @@ class Strangers:
             self._registry.ask_for_cards(lambda id: Browse(id, "", after), found)
 
         ids = {message.sender, *message.recipients}
-        if not self._allows(
-            message.sender, 1 if isinstance(body, Letter) else limits.STRANGE_MAIL_PER_SECOND
-        ):
-            self._io.after_reads(lambda: then(None))
+        cost = 1 if isinstance(body, Letter) else limits.STRANGE_MAIL_PER_SECOND
+        if not (self._registry.connected and self._allows(message.sender, cost)):
+            self._io.after_reads(lambda: then(None))  # a true peer will say it again
         elif isinstance(body, Letter):
             self._registry.resolve(body.members, resolved)
         else:  # it names its members only by their ids

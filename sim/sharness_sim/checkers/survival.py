@@ -58,9 +58,6 @@ class OneHistory(Watcher):
                     del self._holders[place], self.records[place], self.posts[place]
                     self._model.count("sole_commit_lost")
 
-    def has_begun(self, name: str, conversation: bytes) -> bool:
-        return name in self._holders.get((conversation, 0), ())
-
     def agree(self, names: Collection[str]) -> bool:
         return all(
             name in holders
@@ -92,8 +89,8 @@ class NoContradiction(Watcher):
 
     name = "a recovered member does not contradict itself"
 
-    def __init__(self, history: OneHistory, names: Collection[str], tap: Wiretap) -> None:
-        self._history, self._names, self._tap = history, names, tap
+    def __init__(self, model: SystemModel, history: OneHistory, names: Collection[str], tap: Wiretap) -> None:
+        self._model, self._history, self._names, self._tap = model, history, names, tap
         self._selves: Counter[str] = Counter()
         self._said: dict[tuple[str, bytes, int], dict[Stance, int]] = defaultdict(dict)
         self._heard: dict[str, set[tuple[str, bytes, int, Stance]]] = defaultdict(set)
@@ -111,7 +108,7 @@ class NoContradiction(Watcher):
         if (
             got
             and isinstance(bundle := got.message, Bundle)
-            and (not got.key or self._history.has_begun(node, got.conversation))
+            and self._can_keep(node, got.conversation, bundle)
         ):
             self._heard[node] |= {
                 (s.signer, got.conversation, bundle.height, s.stance) for s in bundle.statements
@@ -121,6 +118,11 @@ class NoContradiction(Watcher):
             if sent and isinstance(bundle := sent.message, Bundle):
                 for statement in bundle.statements:
                     self._check(node, sent.conversation, bundle.height, statement.stance)
+
+    def _can_keep(self, node: str, id: bytes, bundle: Bundle) -> bool:
+        """It cannot place what comes before the GENESIS."""
+        begun = stored_rows.conversation_key(self._model.stored(node), id) is not None
+        return begun or (bundle.height == 0 and bundle.proposal is not None)
 
     def _check(self, node: str, id: bytes, height: int, stance: Stance) -> None:
         said = self._said[node, id, height]

@@ -36,7 +36,7 @@ class _Story(Watcher):
         self._names = names = NAMES[: random.choice((2, 2, 3, 4, 4, 5))]
         self._present, tap = set(names), Wiretap()
         self._history = history = OneHistory(model, names)
-        honesty, keys = NoContradiction(history, names, tap), RetiredKeys(model, names, tap)
+        honesty, keys = NoContradiction(model, history, names, tap), RetiredKeys(model, names, tap)
         self._mishaps = mishaps = Mishaps(model, history, honesty, keys)
         if random.random() < 0.7:
             model.write_latency = random.choice((0.0005, 0.005))
@@ -165,11 +165,11 @@ class _Story(Watcher):
 
     def _unrest(self, kinds: list[str]) -> None:
         names, random = self._names, self._model.random
-        drops = [self._cluster.link_faults.fault("drop", *random.sample(names, 2), 3) for _ in range(4)]
+        pairs = [random.sample(names, 2) for _ in range(4)]
         offers: dict[str, list[Fault]] = {
             "router": [Crash(ROUTER, 0), Crash(ROUTER, 2)],
             "disconnects": [Disconnect(name, ROUTER) for name in names],
-            "links": drops,
+            "links": [self._cluster.link_faults.fault("drop", one, other, 3) for one, other in pairs],
         }
         if "rob" not in kinds:
             offers["crashes"] = [Crash(name, seconds) for name in names for seconds in (0, 0.3, 4)]

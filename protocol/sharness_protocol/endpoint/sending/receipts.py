@@ -50,7 +50,7 @@ class Receipts:
     ) -> None:
         self._io, self._losses, self._link, self._tell = io, losses, link, tell
         self._first_keys = settings.keys
-        self._tags: dict[bytes, str] = {}  # of the reserved keys, after a loss
+        self._tags: dict[bytes, str] = {}  # of some reserved keys
         self._reserved: dict[str, Reservation] = {}
         self._unread: dict[str, Reservation] = {}
         self._callers: dict[str, list[_Waiting]] = {}
@@ -66,12 +66,12 @@ class Receipts:
         tag, asks = post.post.salt[6:], (post.post.control or {}).get("kind") == "request"
         receipt = Receipt(post.id, address, None, fingerprint_of(post, address), post.id if asks else None)
         t.FOUND_SENDS.put(self._io, receipt, tag)
+        if len(self._tags) < len(self._reserved):
+            self._tags = {self.tag(key): key for key in self._reserved}
         if (reservation := self._reserved.get(self._tags.get(tag, ""))) and not reservation.receipt:
             reservation.known, reservation.receipt = True, receipt
 
     def reserve(self, key: str) -> Reservation:
-        if self._losses.latest:
-            self._tags[self.tag(key)] = key
         reservation = self._reserved.get(key) or self._reserved.setdefault(key, Reservation())
         reservation.holders += 1
         if not reservation.known and reservation.holders == 1:

@@ -1,0 +1,189 @@
+"""Stores that are lost, restored, damaged or copied."""
+
+import pytest
+
+from keepers import FOUR, GROUP, Keepers
+from sharness_protocol.core import limits
+from sharness_protocol.core import node as n
+from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.store import tables
+from watched import reason
+
+
+@pytest.fixture
+def pair():
+    script = Keepers("alice", "bob")
+    script.say("alice", "agent:bob", "one")
+    return script
+
+
+@pytest.fixture
+def four():
+    script = Keepers(*FOUR)
+    script.say("alice", GROUP, "one")
+    return script
+
+
+def test_a_deleted_store_gets_every_conversation_back_and_says_so(four):
+    four.say("carol", "agent:bob", "direct")
+    four.say("bob", GROUP, "mine")
+    four.put_back("bob", {})
+    four.wait(10)
+    assert sorted(four.marks("bob")) == [("direct", True), ("one", True)]
+    status = four.status("bob")
+    assert (status.problems, status.recovery.cause, status.recovery.own_posts) == (
+        {},
+        "the store was lost",
+        1,
+    )
+    four.say("carol", "agent:bob", "later")
+    assert four.marks("bob") == [("later", False)] and four.settles()
+
+
+@pytest.mark.parametrize("told", ["restored", None])
+def test_an_older_store_marks_what_comes_again_and_sends_nothing_twice(pair, told):
+    backup, cursor = pair.backup("bob"), pair.one("bob", api.ReadInbox()).cursor
+    pair.say("alice", "agent:bob", "two")
+    paid = pair.say("bob", "agent:alice", "pay 10")
+    pair.take("bob")
+    pair.put_back("bob", backup, told)
+    assert pair.say("bob", "agent:alice", "pay 10") == paid and pair.texts("alice") == ["pay 10"]
+    assert len(pair.one("bob", api.ReadInbox(cursor)).deliveries) == 1
+    assert pair.marks("bob") == [("one", True), ("two", True)]
+    assert reason(pair.send("bob", "agent:alice", "pay 20", key="pay 10")[0]) == "key_conflict"
+
+
+def test_a_key_that_is_repeated_before_the_history_is_back_finds_its_post(pair):
+    backup, paid = pair.backup("bob"), pair.say("bob", "agent:alice", "pay 10")
+    pair.crash("alice")
+    pair.put_back("bob", backup, "restored")
+    again = pair.send("bob", "agent:alice", "pay 10", key="pay 10")
+    assert "must hear from agent:alice" in pair.status("bob").problems["recovery"]
+    pair.start("alice")
+    pair.wait(10)
+    assert again == [paid] and pair.texts("alice") == ["pay 10"] and pair.settles()
+
+
+def test_with_the_registry_away_its_own_signature_shows_the_rollback(pair):
+    backup = pair.backup("bob")
+    pair.say("alice", "agent:bob", "two")
+    pair.crash("registry")
+    pair.put_back("bob", backup)
+    pair.wait(5)
+    pair.say("alice", "agent:bob", "three")
+    assert "its signature" in pair.status("bob").recovery.cause
+    assert pair.marks("bob")[:2] == [("one", True), ("two", True)]
+
+
+def test_in_a_pair_it_lets_the_record_that_it_alone_committed_go_first(pair):
+    backup = pair.backup("bob")
+    pair.lose = lambda recipient, label: recipient == "alice"
+    pair.send("alice", "agent:bob", "two")
+    committed = pair.backup("bob")[pair.keys("bob", tables.RECORDS)[1]]
+    pair.crash("bob")
+    pair.restart("router")
+    pair.put_back("bob", backup, "restored")
+    pair.send("bob", "agent:alice", "mine")
+    pair.lose = lambda recipient, label: False
+    pair.wait(20)
+    assert pair.backup("alice")[pair.keys("alice", tables.RECORDS)[1]] == committed
+    assert pair.texts("alice") == ["mine"]
+
+
+def test_in_a_group_it_stays_out_of_a_height_where_others_have_signed(four):
+    four.lose = lambda recipient, label: "DURABLE" in label
+    four.send("alice", GROUP, "two")
+    four.put_back("bob", {})
+    four.said.clear()
+    four.wait(5)
+    four.lose = lambda recipient, label: False
+    four.wait(30)
+    assert not [label for label in four.said if label.startswith("bob: h1 ACTION")]
+    four.crash("dave")
+    four.say("bob", GROUP, "three")
+    assert four.texts("carol") == ["one", "two", "three"]
+
+
+def test_two_that_recover_at_once_do_not_wait_for_each_other(four):
+    backups = {name: four.backup(name) for name in ("bob", "carol")}
+    four.crash("bob")
+    four.crash("carol")
+    sent = four.send("alice", GROUP, "two")
+    for name, rows in backups.items():
+        four.put_back(name, rows, "restored")
+    four.wait(25)
+    assert reason(sent[0]) == "sent" and four.settles()
+
+
+def test_a_damaged_record_is_fetched_again_and_nothing_is_delivered_twice(pair):
+    pair.say("alice", "agent:bob", "two", "three")
+    pair.take("bob")
+    before = pair.keys("bob", tables.RECORDS)
+    pair.damage("bob", before[1])
+    pair.wait(10)
+    assert (pair.keys("bob", tables.RECORDS), pair.take("bob")) == (before, []) and pair.settles()
+
+
+def test_a_damaged_delivery_comes_again_without_any_peer(pair):
+    pair.crash("alice")
+    pair.damage("bob", *pair.keys("bob", tables.INBOX))
+    assert pair.marks("bob") == [("one", True)]
+
+
+def test_of_two_copies_the_older_stops_and_both_say_so(pair):
+    pair.twin("bob", "copy")
+    pair.wait(5)
+    assert "so this one has stopped" in pair.status("bob").problems["identity"]
+    assert "beside this one" in pair.status("copy").problems["identity"]
+    assert reason(pair.send("bob", "agent:alice", "hi")[0]) == "unavailable"
+    pair.say("alice", "agent:bob", "two")
+    assert (pair.texts("bob"), pair.texts("copy")) == (["one"], ["one", "two"])
+    pair.crash("copy")
+    pair.restart("bob")
+    pair.wait(10)
+    assert pair.marks("bob") == [("one", True), ("two", True)] and not pair.status("bob").problems
+
+
+def test_a_restored_registry_learns_its_agents_again(pair):
+    pair.put_back("registry", {})
+    assert [card.name for card in pair.one("alice", api.SearchAgents())] == ["alice", "bob"]
+
+
+def test_an_agent_whose_name_was_given_away_is_told(pair):
+    pair.crash("bob")
+    pair.put_back("registry", {b"card/bob": pair.backup("registry")[b"card/alice"]})
+    pair.start("bob")
+    assert "given the name bob to another" in pair.status("bob").problems["registry"]
+    assert reason(pair.one("bob", api.Register())) == "name_taken"
+
+
+def test_verdicts_on_refused_posts_are_bounded_and_end_with_their_height(pair, monkeypatch):
+    monkeypatch.setattr(limits, "JUDGED_POSTS", 2)
+    pair.set_policy("bob", "[sign]\ndeny_text = ['veto']")
+    for _ in range(4):
+        assert reason(pair.send("alice", "agent:bob", "veto")[0]) == "refused"
+    assert len(pair.keys("bob", tables.MARKS)) == 3
+    pair.restart("bob")
+    pair.say("alice", "agent:bob", "two")
+    assert len(pair.keys("bob", tables.MARKS)) == 2 and pair.settles()
+
+
+def test_a_refused_first_post_frees_its_quota_in_the_end(monkeypatch):
+    monkeypatch.setattr(limits, "UNFINISHED_SECONDS", 3600)
+    script = Keepers("alice", "bob")
+    script.set_policy("bob", "[sign]\ndeny_text = ['veto']")
+    assert reason(script.send("alice", "agent:bob", "veto")[0]) == "refused"
+    script.wait(3 * 3600)
+    script.restart("bob")
+    assert script.keys("bob", tables.UNFINISHED) == [] and len(script.keys("bob", tables.CHARTER)) == 1
+    script.say("alice", "agent:bob", "hello")
+    assert script.keys("alice", tables.EVIDENCE) == []
+
+
+def test_after_a_sleep_it_reads_the_bulletin_before_its_mail(pair):
+    pair.said.clear()
+    pair.crash("registry")
+    pair.tell("bob", n.ClockJumped())
+    assert "bob: hello" not in pair.said
+    pair.wait(limits.REGISTRY_WAIT)
+    assert "bob: hello" in pair.said
