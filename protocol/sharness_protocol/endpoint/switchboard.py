@@ -26,12 +26,6 @@ from .delivery.held import HeldDeliveries
 from .delivery.inbox import Inbox
 from .delivery.pipeline import Pipeline
 from .gatekeeper import Gatekeeper
-from .keeping.enrolment import Enrolment
-from .keeping.forgetting import Forgetting
-from .keeping.news import NewsReader
-from .keeping.presence import Presence
-from .keeping.reports import find_outdated, key_problem, recovery_problem, recovery_status
-from .keeping.witness import Witness
 from .keyring import Keyring
 from .links.hub_clock import HubClock
 from .links.registry_link import RegistryLink
@@ -46,6 +40,12 @@ from .sending.unsent import UnsentPosts
 from .settings import REGISTRY, ROUTER, Settings
 from .store import tables as t
 from .store.scope import Scope
+from .upkeep.enrolment import Enrolment
+from .upkeep.forgetting import Forgetting
+from .upkeep.news import NewsReader
+from .upkeep.owner_reports import find_outdated, key_problem, recovery_problem, recovery_status
+from .upkeep.presence import Presence
+from .upkeep.witness import Witness
 
 
 class Endpoint:

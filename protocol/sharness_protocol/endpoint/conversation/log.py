@@ -34,8 +34,8 @@ from .duties import Duties
 from .outbox import Outbox, Room
 from .outputs import AnswerStaged, Committed, Output, PostFailed
 from .patience import Patience
+from .rebuilding import Rebuilding
 from .recovery import AskWhoIsUpgraded, Recovery
-from .replay import Replay
 from .seat import Seat
 from .validation import Validator
 from .voting import Voting
@@ -73,7 +73,7 @@ class Conversation:
         self.behind = False
         """Whether a rest kept it from voting. It must be advanced again, before it is given more mail."""
         self._recovery = Recovery(scope, seat, losses, upgraded, patience, rows)
-        self._replay = Replay(scope, seat, partial(self._receive_page, own=True), rows)
+        self._rebuilding = Rebuilding(scope, seat, partial(self._receive_page, own=True), rows)
         self._recalls: dict[str, tuple[bytes, int]] = {}
         if self._recovery.unsure:
             self._voting.fall_silent()
@@ -85,7 +85,7 @@ class Conversation:
     def busy(self) -> bool:
         """Whether there is work that must go on after a restart. Otherwise it holds no timer."""
         deciding = self._voting.outstanding or self.duties.busy or self._recovery.busy
-        return self._catch_up.busy or self._replay.busy or (deciding and not self.is_over)
+        return self._catch_up.busy or self._rebuilding.busy or (deciding and not self.is_over)
 
     @property
     def is_over(self) -> bool:
@@ -127,7 +127,7 @@ class Conversation:
     def only_waiting(self) -> bool:
         """Whether nothing will happen here before a member speaks or `next_deadline` comes."""
         waiting = self._voting.outstanding or self._catch_up.busy or self._recovery.busy
-        working = self._catch_up.fetching or self._validator.offer or self._replay.busy
+        working = self._catch_up.fetching or self._validator.offer or self._rebuilding.busy
         return waiting and not (working or self.behind)
 
     @property
@@ -276,13 +276,13 @@ class Conversation:
             self.duties.was_cut_off()
         free, pace = self.seat.ready and not has_unread_mail, self._gates.pace
         if not pace.must_rest:
-            self._replay.advance(self.head.records)
+            self._rebuilding.advance(self.head.records)
         while True:
             while not pace.must_rest and (decision := self._vote(free=free)):
                 self._commit(*decision)
                 self._replay_early()
             self.behind = pace.must_rest
-            if free and not self.behind and not self._replay.busy:
+            if free and not self.behind and not self._rebuilding.busy:
                 self._catch_up.advance()
             if self.unsure or self.is_over:
                 self.duties.pause()
@@ -314,7 +314,7 @@ class Conversation:
 
     def _recover(self, *, free: bool) -> bool:
         """True if there is more for the voting to do."""
-        records, working = self.head.records, self._catch_up.fetching or self._replay.busy or not free
+        records, working = self.head.records, self._catch_up.fetching or self._rebuilding.busy or not free
         needed = records > 0 or self._voting.outstanding
         if (spent := self._recovery.advance(records, needed=needed, fetching=working)) is not None:
             self._speak(spent)
@@ -475,7 +475,7 @@ class Conversation:
                 t.CARDS.put(io, card, card.name)
         marked = bool(opened.posts) and self.outbox.is_marker(opened.posts[0])
         if self._losses.latest and certified.signed.record.author == self.seat.me:
-            self.outbox.found(opened, is_news=not self._replay.was_delivered(height))
+            self.outbox.found(opened, is_news=not self._rebuilding.was_delivered(height))
         self.outbox.committed(opened)
         self._gates.pace.count(sum(post.steps for post in opened.posts))
         happened = map(self.duties.apply, opened.posts)
@@ -491,7 +491,7 @@ class Conversation:
             self._speak(Spent())
 
     def _mark_if_seen(self, height: int, committed: Committed) -> Committed:
-        if self._replay.was_delivered(height):
+        if self._rebuilding.was_delivered(height):
             return replace(committed, seen="yes")
         perhaps = self._recovery.agent_may_have_had(height, committed.post.post.sent_at)
         return replace(committed, seen="perhaps") if perhaps else committed

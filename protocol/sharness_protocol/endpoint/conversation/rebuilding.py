@@ -11,7 +11,7 @@ from ..store.scope import Scope
 from .seat import Seat
 
 
-class Replay:
+class Rebuilding:
     """`take` commits a page's records, and pauses wherever it must rest."""
 
     def __init__(self, scope: Scope, seat: Seat, take: Callable[[Page], Iterator[None]], rows: Rows) -> None:
