@@ -34,6 +34,10 @@ class Owner:
         entry = self.entry
         return await trio.to_thread.run_sync(call_tool, entry.mcp_url, entry.owner_token, name, arguments)
 
+    async def as_agent(self, name, /, **arguments):
+        entry = self.entry
+        return await trio.to_thread.run_sync(call_tool, entry.mcp_url, entry.runtime_token, name, arguments)
+
     async def set_policy(self, text, check=None):
         """Save it, and wait until it is in force."""
         if check is not None:

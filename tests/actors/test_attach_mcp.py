@@ -232,3 +232,45 @@ async def test_a_connection_that_its_client_closed_gives_up_its_place(
             async with http(alice.tokens.owner) as client:
                 for each in client, other:  # so that the first is idle by the time it closes
                     assert (await each.post(url, json=body)).status_code == status
+
+
+async def test_results_fit_a_host_and_nothing_is_lost(tmp_path):
+    async def small(tool, **arguments):
+        result = await bob.call_tool(tool, arguments)
+        assert not result.is_error and len(result.content[0].text.encode()) <= limits.RESULT_BYTES
+        return result.structured_content
+
+    async def whole(item, id, **where):
+        text, start = item["content"][0]["text"], item.get("cut", {}).get("content")
+        while start is not None:
+            piece = await small("read_piece", id=item[id], start=start, **where)
+            text, start = text + piece["text"], piece["next"]
+        return text
+
+    texts = [f"word {n} " + "x" * 10_000 for n in range(5)] + ["word " + "<\u200b界😀" * 6000, "word"]
+    async with agents(tmp_path, "alice", "bob") as (alice, b), mcp(b, "owner") as bob:
+        for text in texts:
+            await alice.tool("send_message", to="agent:bob", text=text)
+        while len((await b.tool("read_inbox"))["deliveries"]) < len(texts):
+            await trio.sleep(0.01)
+        read, page = [], {"cursor": ""}
+        while (page := await small("read_inbox", after=page["cursor"]))["deliveries"]:
+            read += [await whole(each, "delivery_id") for each in page["deliveries"]]
+        assert read == texts
+        for tool, arguments, onward, order in [
+            ("read_history", {}, ("cursor", "cursor"), 1),
+            ("read_history", {"latest": True}, ("earlier", "before"), -1),
+            ("search_history", {"query": "word"}, ("cursor", "cursor"), -1),
+        ]:
+            read, more = [], ""
+            while more is not None:
+                page = await small(tool, address="agent:alice", **arguments, **{onward[1]: more})
+                posts = page["posts"][::-1] if "latest" in arguments else page["posts"]
+                read += [await whole(each, "post_id", address="agent:alice") for each in posts]
+                more = page.get(onward[0])
+            assert read == texts[::order]
+        for program in (
+            await call(bob, "read_inbox", limit=20),
+            await trio.to_thread.run_sync(call_over_mcp, b.mcp_url, b.tokens.runtime, "read_inbox", {}),
+        ):
+            assert [each["content"][0]["text"] for each in program["deliveries"]] == texts

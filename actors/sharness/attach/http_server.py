@@ -6,8 +6,10 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from typing import get_args
 
 import trio
+from msgspec.structs import replace
 
 from sharness_protocol.core import limits
 
@@ -22,7 +24,8 @@ from .tool_route import PREFIX, serve_tool
 
 class HttpServer:
     def __init__(self, context: Context, tokens: Callable[[], Tokens], nursery: trio.Nursery) -> None:
-        self._context, self._tokens, self._nursery = context, tokens, nursery
+        self._contexts = {role: replace(context, role=role) for role in get_args(Role)}
+        self._tokens, self._nursery = tokens, nursery
         self._apps: dict[Role, App] = {}
         self._loading = trio.Lock()
 
@@ -39,7 +42,7 @@ class HttpServer:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(hang_up_once_revoked, admitted)
                     if scope["path"].startswith(PREFIX):
-                        await serve_tool(self._context, admitted.role, scope, receive, send)
+                        await serve_tool(self._contexts[admitted.role], scope, receive, send)
                     else:
                         await serve_batches(await self._mcp(admitted.role), scope, receive, send)
                     nursery.cancel_scope.cancel()
@@ -67,5 +70,5 @@ class HttpServer:
                 mcp = await trio.to_thread.run_sync(
                     import_module, ".mcp_server", __package__, abandon_on_cancel=True
                 )
-                self._apps[role] = await self._nursery.start(mcp.run_mcp, self._context, role)
+                self._apps[role] = await self._nursery.start(mcp.run_mcp, self._contexts[role])
         return self._apps[role]

@@ -16,23 +16,24 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
 from ..tools.guidance import explained, instructions
+from ..tools.rendering import render
 from ..tools.table import TOOLS, AnyTool, find_tool, offered, run_tool
-from ..tools.toolkit import Context, JsonObject, Role
-from .rendering import render
+from ..tools.toolkit import Context, JsonObject
+from .fitting import Call, fitted
 
 INBOX = "sharness://inbox"
 _JSON = "application/json"
 
 
-Call = Callable[[AnyTool, JsonObject], Awaitable[JsonObject]]
+Offer = Callable[[], dict[str, AnyTool]]
 Listen = Callable[[Any, types.SubscriptionsListenRequestParams], Awaitable[types.SubscriptionsListenResult]]
 
 
 def build_server(
-    name: str, role: Role, call: Call, listen: Listen, *, structured: bool = True
+    name: str, offer: Offer, call: Call, listen: Listen, *, structured: bool = True
 ) -> Server[Any]:
     """What a host sees, by any transport. `call` runs a tool, here or elsewhere, or raises `Failure`."""
-    handlers = _Handlers(role, call, structured)
+    handlers = _Handlers(offer, call, structured)
     return Server(
         "sharness",
         version=version("sharness"),
@@ -47,11 +48,13 @@ def build_server(
     )
 
 
-async def run_mcp(context: Context, role: Role, *, task_status: trio.TaskStatus[Any]) -> None:
+async def run_mcp(context: Context, *, task_status: trio.TaskStatus[Any]) -> None:
     """Report an ASGI app that does no authentication, then announce changes to the inbox."""
     bus = InMemorySubscriptionBus()
     listen = ListenHandler(bus, max_subscriptions=limits.ATTACH_CONNECTIONS)
-    server = build_server(context.name, role, partial(run_tool, context), listen)
+    server = build_server(
+        context.name, lambda: offered(context.role, context.lent), partial(run_tool, context), listen
+    )
     # Stateless, because hosts do not recover their sessions after a restart.
     manager = StreamableHTTPSessionManager(
         server,
@@ -71,11 +74,11 @@ async def run_mcp(context: Context, role: Role, *, task_status: trio.TaskStatus[
 
 
 class _Handlers:
-    def __init__(self, role: Role, call: Call, structured: bool) -> None:
-        self._role, self._tools, self._call, self._structured = role, offered(role), call, structured
+    def __init__(self, offer: Offer, call: Call, structured: bool) -> None:
+        self._offer, self._call, self._structured = offer, call, structured
 
     def schema(self, name: str) -> dict[str, Any] | None:
-        return self._tools[name].schema if name in self._tools else None
+        return tool.schema if (tool := self._offer().get(name)) else None
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
         tools = [
@@ -85,15 +88,21 @@ class _Handlers:
                 input_schema=tool.schema,
                 annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
             )
-            for tool in self._tools.values()
+            for tool in self._offer().values()
         ]
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        offer, arguments = self._offer(), params.arguments or {}
+        # A program that takes the structure, and says how much it wants, has no context to overflow.
+        whole = _is_call_tool(context.request) or (
+            self._shows_structure(context.request) and arguments.get("limit")
+        )
         try:
-            result = await self._call(find_tool(self._role, params.name), params.arguments or {})
+            tool = find_tool(offer, params.name)
+            result = await (self._call(tool, arguments) if whole else fitted(self._call, tool, arguments))
         except Failure as failure:
-            if params.name not in self._tools and not _is_call_tool(context.request):
+            if params.name not in offer and not _is_call_tool(context.request):
                 raise MCPError(types.INVALID_PARAMS, failure.message, {"reason": failure.reason}) from None
             return self._result(context.request, explained(failure), failed=True)
         return self._result(context.request, result, failed=False)
@@ -101,10 +110,13 @@ class _Handlers:
     def _result(self, request: Any, result: JsonObject, *, failed: bool) -> types.CallToolResult:
         # Some hosts show a model only the text and others only the structure, so both say everything.
         shown = types.CallToolResult(content=[types.TextContent(text=render(result))], is_error=failed)
-        # The structure cannot be escaped without changing its values, so a host may ask to go without it.
-        if self._structured and (request is None or "text-only" not in request.query_params):
+        if self._shows_structure(request):
             shown.structured_content = result
         return shown
+
+    def _shows_structure(self, request: Any) -> bool:
+        """It cannot be escaped without changing its values, so a host may ask to go without it."""
+        return self._structured and (request is None or "text-only" not in request.query_params)
 
     async def list_resources(self, *_: object) -> types.ListResourcesResult:
         description = "The oldest unacknowledged deliveries, as read_inbox returns them."
@@ -120,7 +132,7 @@ class _Handlers:
         if params.uri != INBOX:
             raise MCPError(types.INVALID_PARAMS, f"the only resource is {INBOX}", {"uri": params.uri})
         try:
-            text = render(await self._call(TOOLS["read_inbox"], {}))
+            text = render(await fitted(self._call, TOOLS["read_inbox"], {}))
         except Failure as failure:
             raise MCPError(types.INTERNAL_ERROR, failure.message, {"reason": failure.reason}) from None
         contents = types.TextResourceContents(uri=INBOX, mime_type=_JSON, text=text)

@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -23,20 +24,32 @@ from sharness_protocol.core.failures import Failure
 
 from ..client.tool_calls import ToolError, Unanswered, call_tool
 from ..errors import HOW_TO_START, ClusterError
+from ..policy_io.owner_files import read_policy
 from ..state.manifest import Agent
-from ..tools.table import TOOLS, AnyTool
+from ..tools.table import TOOLS, AnyTool, offered
 from ..tools.toolkit import JsonObject
 from .mcp_batches import BatchedLines
 from .mcp_server import INBOX, build_server
 
 
-async def serve_stdio(name: str, find: Callable[[], Agent], *, structured: bool) -> None:
+async def serve_stdio(name: str, find: Callable[[], Agent], policy: Path, *, structured: bool) -> None:
     """Serve the runtime tools until input ends. `find` raises `ClusterError` while nothing is running."""
     bridge = _Bridge(find)
-    server = build_server(name, "runtime", bridge.call, bridge.listen, structured=structured)
+    server = build_server(
+        name, lambda: offered("runtime", _lent(policy)), bridge.call, bridge.listen, structured=structured
+    )
     lines: Any = BatchedLines(anyio.wrap_file(sys.stdin.buffer), anyio.wrap_file(sys.stdout.buffer))
     async with stdio_server(lines, lines) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def _lent(policy: Path) -> frozenset[str]:
+    """From the file, since the list must not need the endpoint. The endpoint judges each call itself."""
+    try:
+        return read_policy(policy)[0].runtime.allow if policy.exists() else frozenset()
+    except ClusterError as error:
+        logging.getLogger("sharness").warning("no tool is lent until this is mended: %s", error)
+        return frozenset()
 
 
 class _Bridge:

@@ -10,14 +10,14 @@ from sharness_protocol.core.failures import Failure
 
 from ..serving.http import Asgi, Receive, Send, respond
 from ..tools.guidance import explained
-from ..tools.table import find_tool, run_tool
-from ..tools.toolkit import Context, JsonObject, Role
-from .rendering import render
+from ..tools.rendering import render
+from ..tools.table import find_tool, offered, run_tool
+from ..tools.toolkit import Context, JsonObject
 
 PREFIX = "/tools/"
 
 
-async def serve_tool(context: Context, role: Role, scope: Asgi, receive: Receive, send: Send) -> None:
+async def serve_tool(context: Context, scope: Asgi, receive: Receive, send: Send) -> None:
     async def give_up_with_the_caller() -> None:
         await receive()  # after the body, only a disconnection can come
         nursery.cancel_scope.cancel()
@@ -26,7 +26,7 @@ async def serve_tool(context: Context, role: Role, scope: Asgi, receive: Receive
         try:
             arguments = await read_arguments(scope, receive)
             nursery.start_soon(give_up_with_the_caller)
-            tool = find_tool(role, scope["path"].removeprefix(PREFIX))
+            tool = find_tool(offered(context.role, context.lent), scope["path"].removeprefix(PREFIX))
             status, answer = 200, await run_tool(context, tool, arguments)
         except Failure as failure:
             status, answer = 400, explained(failure)  # never 404, which means that there is no `/tools`

@@ -102,7 +102,10 @@ def mcp_stdio(name: str | None = None, /, *, dir: Dir = None, text_only: bool = 
     from ..terminal import log_to_stderr
 
     async def serve() -> None:
-        await serve_stdio(chosen, lambda: find_agent(folder.path, chosen)[1], structured=not text_only)
+        policy = folder.agent(chosen).policy
+        await serve_stdio(
+            chosen, lambda: find_agent(folder.path, chosen)[1], policy, structured=not text_only
+        )
 
     log_to_stderr()
     # The SDK's read of standard input cannot be cancelled, and there is nothing here to save.

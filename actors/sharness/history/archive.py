@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import trio
 
@@ -18,10 +18,14 @@ from sharness_protocol.core import limits
 from sharness_protocol.endpoint.store import tables
 
 from ..runtime.ports import DiskError
+from .agent_view import AgentView
 from .reader import History, Page
 from .search import SearchIndex
 
 T = TypeVar("T")
+Role = Literal["runtime", "owner"]
+
+_VIEWS: dict[Role, type[History]] = {"runtime": AgentView, "owner": History}
 
 
 class Archive:
@@ -46,23 +50,34 @@ class Archive:
         """How many deliveries are unacknowledged, and how many the firewall holds."""
         return await self.beside(lambda h: (h.count(tables.INBOX.prefix), h.count(tables.HELD.prefix)))
 
-    async def recent(self, query: str, limit: int) -> list[dict[str, Any]]:
-        return await self.beside(lambda history: history.recent(query, limit).items)
+    async def recent(self, query: str, limit: int, role: Role = "owner") -> list[dict[str, Any]]:
+        return await self.beside(lambda history: history.recent(query, limit).items, role)
 
-    async def beside(self, read: Callable[[History], T]) -> T:
+    async def read(self, page: Callable[[History], Page], role: Role) -> Page:
+        """A page that costs an owner little. The agent's view must first go through all that is held."""
+        return page(self.history) if role == "owner" else await self.beside(page, role)
+
+    async def beside(self, read: Callable[[History], T], role: Role = "owner") -> T:
         """Read in a thread, on a connection of its own: for work that grows with the store."""
 
         def work() -> T:
-            with History(self._store, self._name) as history:
+            with _VIEWS[role](self._store, self._name) as history:
                 return read(history)
 
         return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
-    async def search(self, query: str, address: str, cursor: str, limit: int) -> tuple[Page, bool]:
+    async def search(
+        self, query: str, address: str, cursor: str, limit: int, role: Role = "owner"
+    ) -> tuple[Page, bool]:
         """A page of results, and whether the index had caught up."""
+
+        def find(index: SearchIndex) -> Page:
+            with _VIEWS[role](self._store, self._name) as view:
+                return index.search(query, address, cursor, limit, view)
+
         with trio.move_on_after(limits.TOOL_WAIT) as waiting:
             await self._catch_up()
-        page = await self._in_thread(lambda index: index.search(query, address, cursor, limit))
+        page = await self._in_thread(find)
         return page, self._index.caught_up and not waiting.cancelled_caught  # a search may begin a rebuild
 
     async def keep_indexed(self) -> None:

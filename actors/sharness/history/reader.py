@@ -99,18 +99,24 @@ class History(StoreReader):
             raise DiskError(f"{self.path} is damaged: a conversation lacks its record {height}")
         return certified.signed
 
+    def show(self, raw: bytes, events: bool = False) -> dict[str, Any] | None:
+        return show_post(raw, events)
+
+    def describe(self, address: str, summary: Summary) -> dict[str, Any] | None:
+        return _show_summary(address, summary)
+
     def conversations(self, query: str = "", cursor: str = "", limit: int = limits.HISTORY_PAGE) -> Page:
         """The conversations in which each word of `query` is part of some member's name."""
         page = Filling(limit)
         for address, summary in self.model.summaries(cursor):
             if page.full:
                 return Page(page.items, address)
-            page.add(_show_summary(address, summary) if _matches(query, summary) else None, 0)
+            page.add(self.describe(address, summary) if matches(query, summary) else None, 0)
         return Page(page.items)
 
     def recent(self, query: str = "", limit: int = limits.HISTORY_PAGE) -> Page:
         """The matching conversations that were last written in, each with the start of its `last` post."""
-        matching = (each for each in self.model.summaries() if _matches(query, each[1]))
+        matching = (each for each in self.model.summaries() if matches(query, each[1]))
         newest = heapq.nlargest(min(limit, limits.HISTORY_PAGE), matching, lambda each: each[1].last_sent_at)
         return Page([_show_summary(*each) | {"last": self._preview(each[1])} for each in newest])
 
@@ -122,7 +128,7 @@ class History(StoreReader):
         for place, raw in self.forwards(summary, self._place(summary, cursor) or (0, 0)):
             if page.full:
                 return Page(page.items, "{}-{}".format(*place))
-            page.add(show_post(raw, events), len(raw))
+            page.add(self.show(raw, events), len(raw))
         return Page(page.items)
 
     def latest(
@@ -133,7 +139,7 @@ class History(StoreReader):
         for (height, index), raw in self.backwards(summary, self._place(summary, before)):
             if page.full:
                 return Page(page.items[::-1], earlier=f"{height}-{index + 1}")
-            page.add(show_post(raw, events), len(raw))
+            page.add(self.show(raw, events), len(raw))
         return Page(page.items[::-1])
 
     def forwards(self, summary: Summary | None, start: Place) -> Iterator[tuple[Place, bytes]]:
@@ -170,13 +176,13 @@ class History(StoreReader):
 
     def _preview(self, summary: Summary) -> dict[str, str] | None:
         for _, raw in islice(self.backwards(summary), limits.PREVIEW_ROWS):
-            if post := show_post(raw, events=True):
+            if post := self.show(raw, events=True):
                 text = as_text(post["content"]) or post["event"]["text"]
                 return {"sender": post["sender"], "text": text[: limits.PREVIEW_LENGTH]}
         return None
 
 
-def _matches(query: str, summary: Summary) -> bool:
+def matches(query: str, summary: Summary) -> bool:
     names = " ".join(summary.members)
     return all(word in names for word in re.sub(r"(agent|group)\s*:|,", " ", query.lower()).split())
 

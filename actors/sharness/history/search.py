@@ -12,6 +12,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
 from .folding import fold
-from .reader import Filling, History, Page, bad_cursor, show_post
+from .reader import Filling, History, Page, bad_cursor
 
 _VERSION = 3
 _SCHEMA = f"""
@@ -38,7 +39,7 @@ COMMIT;
 _SEARCH = """
 SELECT posts.id, address, hash, height, position
 FROM words JOIN posts ON posts.id = words.rowid JOIN conversations ON conversations.id = posts.conversation
-WHERE words MATCH ? AND words.rowid <= ? ORDER BY words.rowid DESC LIMIT ?
+WHERE words MATCH ? AND words.rowid <= ? ORDER BY words.rowid DESC
 """
 
 
@@ -94,8 +95,11 @@ class SearchIndex:
     def caught_up(self) -> bool:
         return not self._behind
 
-    def search(self, query: str, address: str = "", cursor: str = "", limit: int = 20) -> Page:
-        """The indexed posts that hold every word of `query`, newest first."""
+    def search(
+        self, query: str, address: str = "", cursor: str = "", limit: int = 20, view: History | None = None
+    ) -> Page:
+        """The indexed posts that hold every word of `query`, newest first, of those that `view` shows."""
+        view = view or self._history
         expression = _expression(query)
         if not re.fullmatch("[0-9]{0,18}", cursor := cursor.strip()):
             raise bad_cursor()
@@ -104,13 +108,13 @@ class SearchIndex:
                 return Page([])
             expression += f" AND scope: {_scope(summary.conversation)}"
         page, record = Filling(limit), lru_cache(maxsize=2)(self._history.record)
-        bounds = int(cursor or 2**62), min(limit, limits.HISTORY_PAGE) + 1
-        found = self._open().execute(_SEARCH, (expression, *bounds)).fetchall()
-        for row, where, conversation, height, position in found:
-            if page.full:
-                return Page(page.items, str(row))
-            raw = record(conversation, height).posts[position]
-            page.add({"address": where, **(show_post(raw) or {})}, len(raw))
+        with closing(self._open().execute(_SEARCH, (expression, int(cursor or 2**62)))) as found:
+            for row, where, conversation, height, position in found:
+                raw = record(conversation, height).posts[position]
+                if post := view.show(raw):  # not even a cursor may tell that a hidden post matches
+                    if page.full:
+                        return Page(page.items, str(row))
+                    page.add({"address": where, **post}, len(raw))
         return Page(page.items)
 
     def _open(self) -> sqlite3.Connection:

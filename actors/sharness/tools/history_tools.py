@@ -1,5 +1,6 @@
 """The owner's tools for reading and searching history."""
 
+from functools import partial
 from typing import Annotated
 
 from msgspec import UNSET, UnsetType
@@ -35,7 +36,7 @@ async def search_conversations(
 ) -> Conversations:
     """List this agent's conversations by `address`, with their members, number of posts and time of the
     last post. `cursor` is null on the last page."""
-    page = context.archive.history.conversations(query, cursor, limit)
+    page = await context.archive.read(lambda each: each.conversations(query, cursor, limit), context.role)
     return Conversations(page.items, cursor=page.cursor)
 
 
@@ -43,7 +44,7 @@ async def search_conversations(
 async def recent_conversations(context: Context, query: Members = "", limit: Limit = 100) -> Conversations:
     """List the conversations that were last written in, newest first, each with the start of its `last`
     post. There is one page."""
-    return Conversations(await context.archive.recent(query, limit), cursor=None)
+    return Conversations(await context.archive.recent(query, limit, context.role), cursor=None)
 
 
 @tool("owner", read_only=True, untrusted=True)
@@ -58,11 +59,11 @@ async def read_history(
 ) -> Stretch:
     """Read one conversation's certified posts, this agent's own included, oldest first. `cursor` is
     null on the last page."""
-    history = context.archive.history
+    read = partial(context.archive.read, role=context.role)
     if (latest or before) and not cursor:
-        page = history.latest(address, limit, before, events)
+        page = await read(lambda history: history.latest(address, limit, before, events))
     else:
-        page = history.posts(address, cursor, limit, events)
+        page = await read(lambda history: history.posts(address, cursor, limit, events))
     return Stretch(page.items, cursor=page.cursor, earlier=page.earlier or UNSET)
 
 
@@ -76,5 +77,5 @@ async def search_history(
 ) -> Matches:
     """Find posts by their words, newest first. `cursor` is null on the last page. If `complete` is
     false, the index is still being built: call again for the rest."""
-    page, complete = await context.archive.search(query, address, cursor, limit)
+    page, complete = await context.archive.search(query, address, cursor, limit, context.role)
     return Matches(page.items, cursor=page.cursor, complete=complete)

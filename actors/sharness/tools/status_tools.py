@@ -9,7 +9,7 @@ from sharness_protocol.endpoint import api
 from sharness_protocol.identity.cards import Card
 
 from ..attention.owner_notices import Notice
-from .toolkit import Context, JsonObject, Paged, about, tool
+from .toolkit import Context, JsonObject, Limit, Paged, about, tool
 
 ShownCard = dict[str, str]
 
@@ -58,10 +58,11 @@ async def search_agents(
     context: Context,
     query: Annotated[str, about("The start of a name. Omit it to list everyone.", max_length=256)] = "",
     cursor: Annotated[str, about("The `cursor` of the previous page.", max_length=limits.NAME_LENGTH)] = "",
+    limit: Limit = limits.DIRECTORY_PAGE,
 ) -> Agents:
     """List registered agents by name, each with its `address` and the `principal` that it acts for.
     `cursor` is null on the last page."""
     prefix = query.strip().lower().removeprefix("agent:").strip()
     cards = await context.actor.call(api.SearchAgents(prefix, cursor))
-    more = len(cards) >= limits.DIRECTORY_PAGE
+    more, cards = len(cards) >= limits.DIRECTORY_PAGE or len(cards) > limit, cards[:limit]
     return Agents(list(map(_card, cards)), cursor=cards[-1].name if more else None)

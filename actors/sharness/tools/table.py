@@ -1,5 +1,6 @@
 """Every tool, and how an endpoint runs one. MCP and `/tools` both serve this table."""
 
+from collections.abc import Collection
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
@@ -29,14 +30,14 @@ def declared() -> dict[str, AnyTool]:
 TOOLS = declared()
 
 
-def offered(role: Role) -> dict[str, AnyTool]:
-    return {name: tool for name, tool in TOOLS.items() if role in ("owner", tool.role)}
+def offered(role: Role, lent: Collection[str]) -> dict[str, AnyTool]:
+    return {name: tool for name, tool in TOOLS.items() if role in ("owner", tool.role) or name in lent}
 
 
-def find_tool(role: Role, name: str) -> AnyTool:
-    if name not in offered(role):
-        raise Failure("unknown_tool", f"there is no such tool: use {', '.join(offered(role))}")
-    return TOOLS[name]
+def find_tool(offer: dict[str, AnyTool], name: str) -> AnyTool:
+    if name not in offer:
+        raise Failure("unknown_tool", f"there is no such tool: use {', '.join(offer)}")
+    return offer[name]
 
 
 async def run_tool(context: Context, tool: AnyTool, arguments: JsonObject) -> JsonObject:

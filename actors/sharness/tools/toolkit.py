@@ -38,6 +38,13 @@ class Context(Struct, frozen=True):
     archive: "Archive"
     exporter: "GatedExporter"
     notices: "NoticeSource"
+    role: Role = "runtime"
+    """Of the token that the call came with."""
+
+    @property
+    def lent(self) -> frozenset[str]:
+        """The owner's tools that the policy lets the agent call."""
+        return self.exporter.live.policy.runtime.allow
 
 
 class Paged(Struct, kw_only=True):

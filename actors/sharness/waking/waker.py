@@ -11,9 +11,9 @@ import trio
 from sharness_protocol.communication.content import Part, as_text
 from sharness_protocol.core import limits
 
-from ..attach.rendering import render
 from ..client import Content, Delivery, HarnessEndpoint, SendError, SetAside, answer, reply, serve
 from ..client.agent import Handler
+from ..tools.rendering import render
 
 R = TypeVar("R")
 

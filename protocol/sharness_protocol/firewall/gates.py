@@ -255,6 +255,24 @@ class KeyRules(Struct, frozen=True):
     trust_replaced: frozenset[str] = frozenset()
 
 
+LENDABLE = (
+    "search_agents",
+    "search_conversations",
+    "recent_conversations",
+    "read_history",
+    "search_history",
+    "read_outbox",
+    "inspect_proof",
+)
+"""The owner's tools that change nothing, and can do without showing what the gates keep from the agent."""
+
+
+class Runtime(Struct, frozen=True):
+    """Which of the owner's tools the agent may call too. No Node reads this."""
+
+    allow: frozenset[str] = frozenset()
+
+
 class Policy(Struct, frozen=True):
     """The default allows everything, with the loop breaker on."""
 
@@ -269,3 +287,4 @@ class Policy(Struct, frozen=True):
     contracts: Contracts = Contracts()
     notify: Notify = Notify()
     keys: KeyRules = KeyRules()
+    runtime: Runtime = Runtime()

@@ -11,7 +11,7 @@ from msgspec import inspect
 from ..core import limits
 from ..core.failures import Failure
 from .credentials import fold, parse_agent, parse_claim
-from .gates import Policy
+from .gates import LENDABLE, Policy
 from .patterns import Patterns, check_pattern
 from .toml_file import Fault, Place, TomlError, nearest_key, read_toml
 
@@ -45,7 +45,13 @@ def _function(text: str) -> str:
     return name
 
 
-# A key means the same in every table.
+def _lent_tool(text: str) -> str:
+    if (name := fold(text).replace("-", "_")) not in LENDABLE:
+        raise ValueError(f"{text[:80]!a} is no tool that can be lent: choose from {', '.join(LENDABLE)}")
+    return name
+
+
+# A key means the same in every table, but for `runtime.allow`.
 _SPELLINGS: dict[str, Callable[[str], str]] = {
     **dict.fromkeys(("deny", "allow", "to", "except_to", "issuer", "exempt", "accept_from"), parse_agent),
     **dict.fromkeys(("deny_principals", "allow_principals"), _principal),
@@ -83,7 +89,7 @@ def _tidy(value: Any, kind: Any, path: Place, key: str) -> Any:
         if not isinstance(value, str):
             raise Fault(path, "expected text in quotes")
         try:
-            return _SPELLINGS[key](value)
+            return (_lent_tool if path[0] == "runtime" else _SPELLINGS[key])(value)
         except (Failure, ValueError) as error:
             raise Fault(path, str(error), value) from None
     return value

@@ -1,6 +1,7 @@
 """What history, search and proofs ask of a store. They read it beside the Node, or without it."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Protocol
 
 from ...communication.records import CertifiedRecord, Contradiction
@@ -33,10 +34,17 @@ class ReadModel:
 
     def summaries(self, start: str = "") -> Iterator[tuple[str, Summary]]:
         """Each conversation from the address `start` on, in the order of their addresses."""
-        key = t.SUMMARIES.key(start)
-        while rows := self._reader.scan(key, prefix_end(t.SUMMARIES.prefix), _ROWS_PER_READ):
-            yield from ((address.decode(), summary) for address, summary in t.SUMMARIES.all(rows).items())
-            key = max(rows) + b"\0"
+        return ((address.decode(), summary) for address, summary in self._all(t.SUMMARIES, start))
+
+    def kept_from_agent(self) -> set[str]:
+        """The ids of the peers' posts that are held, or that the gates have yet to read."""
+        fields = chain(
+            (held.delivery for _, held in self._all(t.HELD)),
+            (row.fields for busy, _ in self._all(t.BUSY) for _, row in self._all(t.UNSCREENED, "", busy)),
+        )
+        # The first release noted a drop only in the log of decisions.
+        dropped = {each.post_id for _, each in self._all(t.DECISIONS) if each.action == "dropped"}
+        return {each["post_id"] for each in fields} | set(filter(None, dropped))
 
     def contracts(self, conversation: bytes) -> Contracts | None:
         return self._get(t.CONTRACTS, b"", conversation)
@@ -71,6 +79,14 @@ class ReadModel:
         for name, contradiction in t.EVIDENCE.all(self._reader.scan(start, prefix_end(start))).items():
             if charter := self._get(t.CHARTER, b"", name[:32]):  # an abandoned GENESIS may have none
                 yield charter.cards, contradiction
+
+    def _all(
+        self, table: t.Table[t.V], start: str = "", conversation: bytes = b""
+    ) -> Iterator[tuple[bytes, t.V]]:
+        key, end = table.key(start, conversation), prefix_end(table.key(b"", conversation))
+        while rows := self._reader.scan(key, end, _ROWS_PER_READ, limits.RECORD_BYTES):
+            yield from table.all(rows, conversation).items()
+            key = max(rows) + b"\0"
 
     def _get(self, table: t.Table[t.V], name: bytes | str, conversation: bytes = b"") -> t.V | None:
         row = self._reader.get(table.key(name, conversation))
