@@ -28,6 +28,7 @@ class Scale:
     fill_seconds: float = 480
     posts: int = 100_000
     conversations: int = 1000
+    lost_conversations: int = 100
     agents: int = 2000
     crowd: int = 200
     burst_seconds: float = 20
@@ -43,6 +44,7 @@ QUICK = Scale(
     fill_seconds=5,
     posts=2000,
     conversations=20,
+    lost_conversations=5,
     agents=50,
     crowd=20,
     idle_seconds=1,

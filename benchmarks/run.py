@@ -18,7 +18,7 @@ import psutil
 
 from sharness.cli.output import print_table
 
-from . import catching_up, crowd, distance, footprint, growth, results, sending
+from . import catching_up, crowd, distance, footprint, growth, recovering, results, sending
 from .load import QUICK, Figures, Scale
 from .processes import ROOT
 from .targets import COLUMNS, rows
@@ -36,6 +36,7 @@ Part = Literal[
     "catch-up-unbatched",
     "posts",
     "conversations",
+    "recovery",
     "router",
     "footprint",
 ]
@@ -52,6 +53,7 @@ _PARTS: dict[str, Callable[[Scale], Coroutine[None, None, Figures]]] = {
     "catch-up-unbatched": partial(catching_up.catch_up, 1),
     "posts": growth.posts,
     "conversations": growth.conversations,
+    "recovery": recovering.recover,
     "router": footprint.router,
     "footprint": footprint.footprint,
 }

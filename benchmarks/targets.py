@@ -134,6 +134,12 @@ def _growth(figures: Figures) -> Iterator[Row]:
     yield _judge(f"With {stored}: endpoint memory, with MCP in use", figures["mcp_mib"], "under", 120, " MiB")
 
 
+def _recovery(figures: Figures) -> Iterator[Row]:
+    what = f"Recovering {figures['conversations']:,} conversations with {figures['posts']:,} posts"
+    yield _judge(what, figures["seconds"], "under", 60, " s", f"{figures['records']:,} records")
+    yield _judge("Endpoint memory, at its peak in that recovery", figures["peak_mib"], "under", 150, " MiB")
+
+
 def _router(figures: Figures) -> Iterator[Row]:
     yield _judge(f"One Router with {figures['agents']:,} agents", figures["mib"], "under", 300, " MiB")
 
@@ -158,6 +164,7 @@ _ROWS: dict[str, Callable[[Figures], Iterator[Row]]] = {
     "catch-up-unbatched": partial(_catch_up, 3),
     "posts": _growth,
     "conversations": _growth,
+    "recovery": _recovery,
     "router": _router,
     "footprint": _footprint,
 }

@@ -58,6 +58,7 @@ class Agent:
                 no_policy = LivePolicy(self.store.with_suffix(".toml"))
                 where["exporter"] = GatedExporter(self.name, "", REGISTRY.signing_key, self.store, no_policy)
                 where["notices"] = NoticeSource(self.actor, where["exporter"], ActorFolder(self.store.parent))
+                where["scrub"] = disk.scrub
                 attach = partial(
                     serve_attach, self.actor, name=self.name, tokens=lambda: self.tokens, **where
                 )

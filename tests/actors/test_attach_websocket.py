@@ -192,6 +192,7 @@ async def test_a_port_in_use_is_an_os_error(tmp_path):
             search_index=tmp_path,
             exporter=None,
             notices=None,
+            scrub=None,
             tokens=None,
             port=port,
         )

@@ -162,7 +162,7 @@ def two():
         (lambda: PROOF.replace(b"hello", b"jello"), "not what its author signed"),
         (lambda: PROOF.replace(b"hello", rb"\ud800"), "malformed"),
         (lambda: PROOF.replace(b"bob's owner", b"the bank"), "not the Registry's"),
-        (lambda: PROOF.replace(b'"version": 1', b'"version": 2'), "version 2"),
+        (lambda: PROOF.replace(b'"version": 1', b'"version": 3'), "version 3"),
         (lambda: PROOF.replace(REGISTRY_KEY.hex().encode(), b"00" * 32), "another Registry"),
         (lambda: PROOF[:-9], "not valid JSON"),
         (lambda: b"[" * 100_000, "nested"),

@@ -246,7 +246,7 @@ def test_the_invitation():
 @pytest.mark.parametrize(
     ("sample", "read", "cause"),
     [
-        ("proof.json", lambda path: verify(path.read_bytes(), REGISTRY_KEY), "has version 2"),
+        ("proof.json", lambda path: verify(path.read_bytes(), REGISTRY_KEY), "has version 3"),
         ("state/agents/bob/policy.toml", lambda path: parse_policy(path.read_text()), "reads version 1"),
         ("contract.toml", load_contract, "reads version 1"),
         ("replay-artifact.json", ReplayArtifact.load, "version 2, newer"),
@@ -256,7 +256,12 @@ def test_the_invitation():
 )
 def test_a_newer_file_is_refused_untouched(tmp_path, sample, read, cause):
     path = tmp_path / Path(sample).name
-    newer = re.sub(r'(version"?(:| =)) 1', r"\1 2", (V1 / sample).read_text(), count=1)
+    newer = re.sub(
+        r'(version"?(:| =)) 1',
+        rf"\1 {3 if sample == 'proof.json' else 2}",
+        (V1 / sample).read_text(),
+        count=1,
+    )
     path.write_text(newer)
     with pytest.raises((Failure, PolicyError, ArtifactError, sharness.ClusterError), match=cause):
         read(path)

@@ -1,8 +1,9 @@
 """The one port. A connection's first bytes decide whether it is `/ws` or goes to the HTTP server."""
 
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -11,6 +12,7 @@ from sharness_protocol.core import limits
 
 from ..attention.notice_source import NoticeSource
 from ..history.archive import Archive
+from ..history.erasing import Eraser
 from ..history.gated_export import GatedExporter
 from ..runtime.actor import Actor
 from ..serving.connections import ClientStream, serve_connections
@@ -32,6 +34,7 @@ async def serve_attach(
     search_index: Path,
     exporter: GatedExporter,
     notices: NoticeSource,
+    scrub: Callable[[], Awaitable[None]],
     tokens: Callable[[], Tokens],
     port: int,
     task_status: trio.TaskStatus[int] = trio.TASK_STATUS_IGNORED,
@@ -47,7 +50,9 @@ async def serve_attach(
         closing(Archive(store, search_index, name)) as archive,
     ):
         async with trio.open_nursery() as nursery:
-            http = HttpServer(Context(actor, name, archive, exporter, notices), tokens, nursery)
+            report = partial(notices.report, "retention")
+            eraser = Eraser(actor, archive, notices.folder, scrub, report, nursery)
+            http = HttpServer(Context(actor, name, archive, exporter, notices, eraser), tokens, nursery)
             websocket = WebsocketServer(actor, name, tokens)
 
             async def serve(stream: ClientStream) -> None:
@@ -57,5 +62,6 @@ async def serve_attach(
 
             nursery.start_soon(archive.keep_indexed)
             nursery.start_soon(notices.run)
+            nursery.start_soon(eraser.retain, exporter.live)
             task_status.started(bound.getsockname()[1])
             await serve_connections([trio.SocketListener(listening)], serve, limits.ATTACH_CONNECTIONS, _BUSY)

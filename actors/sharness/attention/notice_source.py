@@ -12,8 +12,10 @@ from ..history.gated_export import GatedExporter
 from ..history.reader import History
 from ..runtime.actor import Actor
 from ..state.folders import ActorFolder
+from .key_news import news
 from .notice_finder import NoticeFinder, repairs
 from .owner_notices import Notice
+from .told_notices import read_told
 
 _TOPICS = ("held", "approvals", "decisions", "status", "history")
 
@@ -56,9 +58,9 @@ class NoticeSource:
 
         def find() -> list[Notice]:
             with History(self._exporter.store, name) as history:
-                return NoticeFinder(history, name, key, policy.notify.include_text).notices(
-                    status, time.time()
-                )
+                now, finder = time.time(), NoticeFinder(history, name, key, policy.notify.include_text)
+                told = read_told(self.folder.notices).news if status.keys or status.recovery else {}
+                return [*finder.notices(status, now), *news(status, told, now)]
 
         return status, [*await trio.to_thread.run_sync(find, abandon_on_cancel=True), *repairs(self.folder)]
 

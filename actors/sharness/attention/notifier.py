@@ -37,6 +37,7 @@ class Notifier:
         self._name, self._path = name, folder.notices
         self._saved = record = read_told(self._path)
         self._pacer, self._pushed, self._past = Pacer(record.told), dict(record.pushed), list(record.past)
+        self._news = dict(record.news)
         self._failed: dict[str, str] = {}
         """By URL: what went wrong. These are left alone until the next retry."""
         self._checked: set[str] = set()
@@ -71,6 +72,8 @@ class Notifier:
     async def _tell(self, notices: list[Notice]) -> None:
         for notice in self._pacer.due(notices, trio.current_time()):
             self._past.append((round(1000 * time.time()), notice.subject, notice.text))
+            if notice.kind == "news" and self._news.get(notice.subject, ("",))[0] != notice.ids[0]:
+                self._news[notice.subject] = notice.ids[0], time.time()
             _log.warning("%s: %s", self._name, notice.line(self._name), extra={"event": "notice"})
         del self._past[: -limits.NOTICES_KEPT]
         await self._save()
@@ -117,7 +120,9 @@ class Notifier:
     async def _save(self) -> None:
         async with self._saving:
             told = [replace(each, excerpt="") for each in self._pacer.told.values()]
-            record = ToldNotices(told=told, pushed=dict(self._pushed), past=list(self._past))
+            record = ToldNotices(
+                told=told, pushed=dict(self._pushed), past=list(self._past), news=dict(self._news)
+            )
             if record != self._saved:
                 self._saved = record
                 try:

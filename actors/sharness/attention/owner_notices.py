@@ -15,9 +15,9 @@ _PASSING = ("router", "registry", "endpoint")
 
 class Notice(Struct, frozen=True):
     kind: str
-    """`approval`, `held`, `contract`, `stuck`, `repair` or `problem`."""
+    """`approval`, `held`, `contract`, `stuck`, `repair`, `problem`, or `news`, which asks for nothing."""
     subject: str
-    """The kind again, or a problem's subject."""
+    """The kind again, or what a problem or the news is about."""
     text: str
     """It quotes no post."""
     ids: list[str]

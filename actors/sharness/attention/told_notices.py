@@ -14,6 +14,8 @@ class ToldNotices(files.Versioned, frozen=True, kw_only=True):
     """By a hash of a URL, and a subject: the `ids` that the URL has been sent."""
     past: list[tuple[int, str, str]] = []  # noqa: RUF012
     """The latest notices: when in milliseconds, the subject and the text."""
+    news: dict[str, tuple[str, float]] = {}  # noqa: RUF012
+    """By subject: the id of the latest news, and when it was first told."""
 
 
 def read_told(path: Path) -> ToldNotices:

@@ -58,6 +58,10 @@ _COMMANDS = {
         "backup": "keeping_commands:backup",
         "restore": "keeping_commands:restore",
         "repair": "keeping_commands:repair",
+        "rotate-key": "key_commands:rotate_key",
+        "trust": "key_commands:trust",
+        "revoke": "key_commands:revoke",
+        "forget": "keeping_commands:forget",
     },
     "Across machines": {
         "registry": "service_commands:registry",

@@ -104,8 +104,11 @@ def log(
         with History(folder.agent(name).store, name) as history:
             activity = ActivityLog(history, folder.agent(name).notices, name)
             entries, complete = activity.latest(start, limit)
+            forgotten = list(history.forgotten_heights())
             if owner.json and not follow:
-                return print_json({"entries": entries, "complete": complete})
+                return print_json({"entries": entries, "complete": complete, "forgotten": forgotten})
+            if forgotten:
+                print(f"Earlier posts of {len(forgotten)} conversation(s) are forgotten.", file=sys.stderr)
             if not complete:
                 print(f"These are the last {limit} entries: raise --limit for more.", file=sys.stderr)
             elif not (entries or follow):

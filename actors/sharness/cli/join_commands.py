@@ -2,21 +2,21 @@
 
 import shlex
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
-from msgspec.structs import replace
+from msgspec import structs
 
 from sharness_protocol.core import limits
+from sharness_protocol.identity.admission import is_invitation
 
 from ..cluster.extras import require_extra
 from ..state import files
 from ..state.folders import StateFolder
 from ..terminal import printable
 from .options import Dir, Json, Port
-from .output import print_json, print_table
+from .output import print_json, print_table, spaced
 from .service_options import DATABASE
 
 _DAY = 86400
@@ -31,6 +31,7 @@ def invite(
     /,
     *,
     principal: str,
+    replace: bool = False,
     dir: Dir = None,
     registry_url: list[str] | None = None,
     router_url: list[str] | None = None,
@@ -49,6 +50,8 @@ def invite(
         The new agent's name.
     principal
         Whom the agent acts for.
+    replace
+        Let a new key take over this name, whose key is lost, stolen or revoked.
     registry_url
         Where the agent reaches the Registry. Repeatable. Default: where it last listened.
     router_url
@@ -69,6 +72,7 @@ def invite(
         ca=files.read_text(ca) if ca else None,
         lifetime=days * _DAY,
         database=database,
+        replace=replace,
     )
     if json:
         print_json({"invitation": text})
@@ -103,10 +107,17 @@ def join(
         invitation = sys.stdin.buffer.read(limits.INVITATION_BYTES + 1).decode("utf-8-sig", "replace")
     folder, invited = StateFolder.find(dir), invitations.read_invitation(invitation)
     if ca:
-        invited = replace(invited, ca=certificates(files.read_text(ca)))
-    if run_until_signalled(partial(invitations.join, folder, invited, port, timeout)):
+        invited = structs.replace(invited, ca=certificates(files.read_text(ca)))
+
+    async def enrol() -> None:
+        fingerprint = await invitations.join(folder, invited, port, timeout)
+        print(printable(f"Joined as agent:{invited.name}, acting for {invited.principal}."))
+        if is_invitation(invited.credential, "replacement"):
+            print(f"Its new key is {spaced(fingerprint)}")
+            print(f"Give that to each peer's owner, for `sharness trust {invited.name}`. Then back up again.")
+
+    if run_until_signalled(enrol):
         return 130
-    print(printable(f"Joined as agent:{invited.name}, acting for {invited.principal}."))
     if is_supervised(folder):
         print(f"It is running, at {ensure_running(folder, invited.name).ws_url}.")
         return 0

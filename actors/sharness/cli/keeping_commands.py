@@ -1,4 +1,4 @@
-"""`sharness backup`, `restore` and `repair`."""
+"""`sharness backup`, `restore`, `repair` and `forget`."""
 
 import getpass
 import os
@@ -15,10 +15,11 @@ from sharness_protocol.firewall.credentials import parse_agent
 from ..errors import ClusterError
 from ..state.folders import StateFolder
 from ..terminal import log_to_stderr, printable
-from .options import Dir, Json
+from .options import NO_OPTIONS, Address, Dir, Json, Owner
 from .output import print_json
 
 _VARIABLE = "SHARNESS_PASSPHRASE"
+_ASKS_PEERS = "As it runs, an endpoint asks its peers for what its store lacks."
 _HUB = "registry", "router"
 
 Only = Annotated[str | None, Parameter(name="--as", help="Only this agent. Default: all that is there.")]
@@ -70,8 +71,11 @@ def restore(
         shelves = restoring.restore(folder, reader, actors)
     notes = [*_lacks(folder, actors), *(f"What it replaced is in {shelf}." for shelf in shelves)]
     if "registry" in actors and not folder.registry.database.exists():
-        notes.append("The Registry has none of the cards that it issued after the backup.")
+        notes.append(
+            "The Registry lacks the cards that it issued after the backup, until their agents connect."
+        )
     if any(actor not in _HUB for actor in actors):
+        notes.append(f"{_ASKS_PEERS} `sharness status` shows how far it has got.")
         notes.append("Never run another copy: two endpoints with one key contradict each other.")
     result = {"dir": str(folder.path), "made_at": contents.made_at, "actors": actors, "notes": notes}
     _report(json, result, f"Restored {', '.join(actors)} in {folder.path}, as of {contents.made_at}.", *notes)
@@ -90,7 +94,41 @@ def repair(*, as_: Only = None, dir: Dir = None, json: Json = False) -> None:
         if "registry" in actors and check_registry(folder.registry):
             stores["registry"] = "sound"
     lines = [f"The store of {actor} is {state}." for actor, state in stores.items()]
+    lines += [_ASKS_PEERS] if "repaired" in stores.values() else []
     _report(json, {"stores": stores}, *lines or ["There is no store here to check."])
+
+
+def forget(address: Address, /, *, before: str | None = None, owner: Owner = NO_OPTIONS) -> None:
+    """Erase a conversation's posts from a running agent's store and disk, for good. Peers keep theirs.
+
+    Parameters
+    ----------
+    before
+        Only posts from before this: a date such as 2030-01-31, or a span back from now such as 90d.
+    """
+    from ..attention.activity_log import parse_since
+    from ..tools.keeping_tools import forget_posts
+
+    if before is not None and not before.strip():
+        raise ClusterError("--before is empty: give a date, or leave it out to forget every post")
+    until = parse_since(before) if before else ""  # once, so that each call gives the same order
+    while not (done := owner.call(forget_posts, address, until)).complete:
+        pass  # each call waits
+    said = (
+        f"Forgot {done.posts} post(s) and {done.deliveries} unread delivery(s). {done.posts_left} are left."
+    )
+    if (journal := StateFolder.find(owner.dir).agent(owner.name).a2a_journal).exists():
+        said += printable(
+            f" A2A tasks are kept apart, and may quote them: stop their command, and delete {journal}."
+        )
+    owner.report(done, said)
+    members = ", ".join(each for each in done.kept_for if each != "norms")
+    if members:
+        raise ClusterError(f"the rest is kept until {members} is known to hold it: forget it again then")
+    if done.kept_for:
+        raise ClusterError(
+            "the rest is kept for a contract or an operation: forget it again once that has ended"
+        )
 
 
 def _present(folder: StateFolder) -> list[str]:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
@@ -155,8 +156,11 @@ def _print_conversation(owner: Owner, address: str) -> None:
         unsent, pages = {}, owner.pages(read_history, address)  # the first release has only the posts
     posts: list[Item] = []
     events: list[Item] = []
-    post = None
-    for post in (post for page in pages for post in page.posts):
+    post, first = None, next(pages)
+    forgotten = {"forgotten_records": first.forgotten_records} if first.forgotten_records else {}
+    if forgotten and not owner.json:
+        print(f"(The posts of the first {first.forgotten_records} record(s) have been forgotten.)")
+    for post in (post for page in chain([first], pages) for post in page.posts):
         unsent.pop(post["post_id"], None)
         if owner.json:
             (posts if post["content"] else events).append(post)
@@ -164,11 +168,11 @@ def _print_conversation(owner: Owner, address: str) -> None:
             event = post.get("event", {}).get("text")
             print_post((post["sent_at"], post["sender"], event, f"post {post['post_id']}"), post["content"])
     if owner.json:
-        return print_json({"posts": posts, "events": events, "unsent": list(unsent.values())})
+        return print_json({"posts": posts, "events": events, "unsent": list(unsent.values()), **forgotten})
     for each in unsent.values():
         state = f"(unsent: waiting for {', '.join(each.waiting_for) or 'its turn'})"
         print_post((each.sent_at, f"agent:{owner.name}", state, f"post {each.post_id}"), each.content)
-    if post is None and not unsent:
+    if post is None and not unsent and not forgotten:
         print(f"{owner.name} has no posts at that address. Leave it out to list the conversations.")
 
 
@@ -226,9 +230,8 @@ def _print_delivery(delivery: Item, json: bool) -> None:
         return
     sender, kind, address = delivery.get("sender"), delivery["kind"], delivery["address"]
     where = None if address == sender else f"in {address}"
-    print_post(
-        (delivery.get("sent_at"), sender, where, kind != "message" and f"({kind})"), delivery["content"]
-    )
+    notes = kind != "message" and f"({kind})", delivery.get("recovered") and "(recovered: may be a repeat)"
+    print_post((delivery.get("sent_at"), sender, where, *notes), delivery["content"])
     if kind == "request":
         schema = [{"type": "data", "value": delivery["schema"]}] if delivery["schema"] else []
         print_post(

@@ -37,3 +37,8 @@ def print_post(heading: Iterable[object], content: list[dict[str, Any]]) -> None
         text = part["text"] if part["type"] == "text" else json.dumps(part.get("value"), ensure_ascii=False)
         for line in text.replace("\r\n", "\n").removesuffix("\n").split("\n"):
             print(f"    {printable(line)}")
+
+
+def spaced(fingerprint: str) -> str:
+    """In groups, for reading out."""
+    return " ".join(fingerprint[start : start + 8] for start in range(0, len(fingerprint), 8))

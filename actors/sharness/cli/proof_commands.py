@@ -66,6 +66,8 @@ def proof(
     text = "\n".join(map(_escaped, str(exported.proof).split("\n")))
     for post_id, rule in exported.withheld.items():
         print(printable(f"Your policy left out post {post_id} ({rule})."), file=sys.stderr)
+    if exported.forgotten:
+        print(f"{exported.forgotten} post(s) are left out because they are forgotten.", file=sys.stderr)
     if output is None or str(output) == "-":
         sys.stdout.buffer.write(text.encode())
         return
@@ -174,10 +176,19 @@ def _print_summary(file: Path, key: bytes, summary: dict[str, Any]) -> None:
     print(printable(f"{file} verifies against the Registry key {key.hex()}"), end="\n\n")
     print_table(("Member", "Acts for"), ((one["address"], one["principal"]) for one in summary["members"]))
     print()
+    if changes := summary.get("key_changes"):
+        rows = ((one["address"], one["change"], one["earlier_card"], one["card"] or "") for one in changes)
+        print_table(("Member", "Key", "From the card", "To the card"), rows)
+        print()
+    for card in summary.get("cards", ()):
+        print(f"Signed with the card {card}")
     for post in summary.get("posts", ()):
         control = [{"type": "data", "value": {"control": post["control"]}}] if "control" in post else []
         heading = post["sent_at"], post["sender"], f"height {post['height']}", f"post {post['post_id']}"
         print_post(heading, post["content"] + control)
-        print(f"  signed by {', '.join(post['signed_by'])}", end="\n\n")
+        if changes:
+            print(f"  written with the card {post['sender_card']}")
+        signers = [f"{who} (card {card[:16]})" for who, card in post.get("signed_with", {}).items()]
+        print(f"  signed by {', '.join(signers or post['signed_by'])}", end="\n\n")
     print("\n".join(summary["notices"]))
     print_audit(summary)

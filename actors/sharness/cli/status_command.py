@@ -8,7 +8,9 @@ import msgspec
 from cyclopts import Parameter
 
 from sharness_protocol.core import limits
+from sharness_protocol.endpoint.api import Recovered
 
+from ..attention.key_news import own_posts_found
 from ..client import EndpointError
 from ..errors import ClusterError
 from ..state.folders import StateFolder
@@ -16,7 +18,7 @@ from ..state.manifest import Agent, Manifest, choose_agent, read_manifest
 from ..tools import status_tools
 from ..tools.status_tools import Status
 from .options import Dir, Json, call
-from .output import print_json, print_table
+from .output import print_json, print_table, spaced
 
 
 class _Silent(msgspec.Struct):
@@ -51,6 +53,7 @@ def status(
             whole["agents"][name].update(msgspec.to_builtins(report))
         print_json(whole)
     else:
+        _print_keys({name: each for name, each in reports.items() if isinstance(each, Status)})
         _print_work(reports)
 
 
@@ -76,6 +79,34 @@ def _print_actors(manifest: Manifest) -> None:
     if errors := [(name, actor.error) for name, actor in actors if actor.error]:
         print()
         print_table(("Actor", "Last error"), errors)
+
+
+def _print_keys(reports: dict[str, Status]) -> None:
+    own = [(name, spaced(report.card["id"])) for name, report in reports.items() if report.card]
+    changes = [
+        (name, key.agent, key.change + ", not trusted" * (not key.trusted), spaced(key.fingerprint))
+        for name, report in reports.items()
+        for key in report.keys
+    ]
+    recoveries = [
+        (name, recovery.at, _recovery_in_words(recovery))
+        for name, report in reports.items()
+        if (recovery := report.recovery)
+    ]
+    for columns, rows in (
+        (("Agent", "Fingerprint"), own),
+        (("Agent", "Peer", "Key", "Fingerprint"), changes),
+        (("Agent", "Since", "Recovery"), recoveries),
+    ):
+        if rows:
+            print()
+            print_table(columns, rows)
+
+
+def _recovery_in_words(recovery: Recovered) -> str:
+    waits = f"{len(recovery.waiting_for)} conversation(s) wait" if recovery.waiting_for else "Nothing waits"
+    found = f". {own_posts_found(recovery)}" if recovery.own_posts else ""
+    return f"{recovery.cause}. {waits} for peers{found}"
 
 
 def _print_work(reports: dict[str, Status | _Silent]) -> None:
@@ -111,7 +142,7 @@ def _print_work(reports: dict[str, Status | _Silent]) -> None:
         for name, report in reports.items()
         if isinstance(report, Status)
         for notice in report.notices
-        if notice.kind != "problem"
+        if notice.kind not in ("problem", "news")
     ]
     if needs:
         print()

@@ -117,7 +117,7 @@ def serve(
             await find_a2a_agent(web, url)
         except AttemptFailed as error:
             raise ClusterError(f"{error}: start the agent, and check --a2a and --secret-file") from None
-        journal = stack.enter_context(open_journal(folder / "a2a.db"))
+        journal = stack.enter_context(open_journal(state.agent(name).a2a_journal))
         seconds = timeout or limits.A2A_TASK_TIMEOUT
         return A2aAgent(endpoint, web, url, journal, timeout=seconds).handle, "the A2A agent."
 
@@ -164,7 +164,7 @@ def a2a_gateway(
         with binding(f"127.0.0.1:{port}", "choose another with --port"):
             listeners = await trio.open_tcp_listeners(port, host="127.0.0.1")
         url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
-        with open_journal(folder.path / "a2a.db") as journal:
+        with open_journal(folder.a2a_journal) as journal:
             async with trio.open_nursery() as nursery:
                 tasks = GatewayTasks(endpoint, journal, nursery, timeout=timeout)
                 nursery.start_soon(serve_gateway, listeners, tasks, lambda: files.read_secret(token))

@@ -37,6 +37,8 @@ class Delivery:
     sender: str | None = None
     members: list[str] | None = None
     sent_at: str | None = None
+    recovered: bool = False
+    """Whether the agent may have had it already, before its endpoint lost some of its store."""
 
     def __init__(
         self,

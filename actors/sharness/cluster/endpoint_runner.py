@@ -13,6 +13,7 @@ from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint.api import GetStatus, Register, Status
 from sharness_protocol.endpoint.settings import REGISTRY, ROUTER, Settings
 from sharness_protocol.endpoint.switchboard import Endpoint
+from sharness_protocol.identity.cards import Card
 from sharness_protocol.identity.keys import Keys
 
 from ..attach.server import serve_attach
@@ -29,6 +30,7 @@ from ..runtime.sqlite import DamagedStore, SqliteDisk
 from ..runtime.websocket import WebsocketNetwork
 from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, NetworkSettings
+from ..state.later_keys import read_later_keys
 from .lifetime import exclusive
 from .listening import binding, trust
 
@@ -63,7 +65,7 @@ async def _live(folder: ActorFolder, probe: Probe, connected: bool, ready: Calla
     )
     async with (
         telling_of_damage(settings.name, folder),
-        open_endpoint(folder, settings, live, probe.note) as actor,
+        open_endpoint(folder, settings, live, probe.note) as (actor, disk),
         trio.open_nursery() as nursery,
     ):
         probe.inspect = partial(_inspect, actor)
@@ -77,16 +79,28 @@ async def _live(folder: ActorFolder, probe: Probe, connected: bool, ready: Calla
             search_index=folder.search_index,
             exporter=exporter,
             notices=notices,
+            scrub=disk.scrub,
             tokens=tokens,
             port=settings.port,
         )
         with binding(f"127.0.0.1:{settings.port}", f'change "port" in {folder.settings}'):
             port = await nursery.start(attach)
         if connected:
-            await register(actor, settings.name, limits.START_TIMEOUT)
-            while not (await actor.call(GetStatus())).router_connected:
-                await trio.sleep(_POLL)
+            await _connect(actor, settings.name)
         ready(port)
+
+
+async def _connect(actor: Actor, name: str) -> None:
+    """One whose key is retired never will. It runs even so, for its owner and for the rest of the cluster."""
+    try:
+        await register(actor, name, limits.START_TIMEOUT)
+    except ClusterError:
+        if "identity" not in (await actor.call(GetStatus())).problems:
+            raise
+    while (
+        not (status := await actor.call(GetStatus())).router_connected and "identity" not in status.problems
+    ):
+        await trio.sleep(_POLL)
 
 
 @asynccontextmanager
@@ -95,10 +109,11 @@ async def open_endpoint(
     settings: NetworkSettings,
     live: LivePolicy,
     on_note: Callable[[str, float], None] | None = None,
-) -> AsyncIterator[Actor]:
-    """The endpoint's actor alone, running for the length of the block."""
+) -> AsyncIterator[tuple[Actor, SqliteDisk]]:
+    """The endpoint's actor and its store alone, running for the length of the block."""
     keys, registry_key = Keys(folder.secret()), bytes.fromhex(settings.registry_key)
-    identity = Settings(settings.name, settings.principal, keys, registry_key, settings.credential)
+    later = tuple(Keys(bytes.fromhex(key.secret)) for key in read_later_keys(folder))
+    identity = Settings(settings.name, settings.principal, keys, registry_key, settings.credential, later)
     network = WebsocketNetwork(trust=trust(settings.ca))
     links = {ROUTER: settings.router_urls, REGISTRY: settings.registry_urls}
     async with exclusive(folder.path):
@@ -113,17 +128,16 @@ async def open_endpoint(
                 live.on_change = actor.tell
                 await nursery.start(actor.run)
                 nursery.start_soon(disk.tend)
-                yield actor
+                yield actor, disk
                 nursery.cancel_scope.cancel()
 
 
-async def register(actor: Actor, name: str, patience: float) -> None:
-    """Return once the endpoint has its card, waiting up to `patience` for a Registry that is out of reach."""
+async def register(actor: Actor, name: str, patience: float) -> Card:
+    """The endpoint's card, once it has one, waiting up to `patience` for a Registry that is out of reach."""
     with trio.move_on_after(patience):
         while True:
             try:
-                await actor.call(Register())
-                return
+                return await actor.call(Register())
             except Failure as failure:
                 if failure.reason != "unavailable":
                     raise ClusterError(f"cannot register {name}: {failure.message}") from None

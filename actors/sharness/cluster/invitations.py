@@ -6,17 +6,22 @@ import re
 from urllib.parse import urlsplit
 
 import msgspec
+import trio
 
 from sharness_protocol.core import limits
 from sharness_protocol.firewall.credentials import parse_agent
+from sharness_protocol.identity.admission import is_invitation, ticket
 
+from ..client.tool_calls import call_tool
 from ..errors import ClusterError
 from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, NetworkSettings, Published, StateFolder
+from ..state.later_keys import add_later_key
 from .lifetime import ungrouped
 from .listening import certificates
-from .newcomers import is_taken
-from .provision import credential, free_ports, registry_key
+from .newcomers import first_card
+from .provision import credential, free_ports, registry_key, taken_ports
+from .steering import is_supervised, restart_endpoint
 
 _PREFIX = "sharness1."
 _LATER_PREFIX = re.compile(r"sharness([2-9]|[1-9][0-9]+)\.")
@@ -33,27 +38,27 @@ def invite(
     ca: str | None,
     lifetime: float,
     database: str | None = None,
+    replace: bool = False,
 ) -> str:
     """An invitation to the network whose Registry is in `folder`. URLs default to where its services ran."""
-    if not folder.registry.key.exists():
-        joined = any(each.joined for each in folder.agents().values())
-        fix = "ask whoever runs the one that it joined" if joined else "run `sharness registry` there first"
-        raise ClusterError(f"there is no Registry in {folder.path}: {fix}")
+    registry_in(folder)
     name, principal = parse_agent(name), principal.strip()
     if not 0 < len(principal) <= limits.PRINCIPAL_LENGTH or not principal.isprintable():
         raise ClusterError(
             f"a principal is 1 to {limits.PRINCIPAL_LENGTH} printable characters: say whom the agent acts for"
         )
-    _check_free(folder.registry, name, database)
+    _check_name(folder.registry, name, principal, database, replace)
     if ca is not None:
         ca = certificates(ca)
     invitation = NetworkSettings(
         name=name,
         principal=principal,
-        credential=credential(folder.registry, name, principal, lifetime),
+        credential=credential(
+            folder.registry, name, principal, lifetime, "replacement" if replace else "invitation"
+        ),
         registry_key=registry_key(folder.registry).hex(),
-        registry_urls=_urls(registry_urls, folder.registry, "--registry-url"),
-        router_urls=_urls(router_urls, folder.router, "--router-url"),
+        registry_urls=urls_of(folder.registry, registry_urls, "--registry-url"),
+        router_urls=urls_of(folder.router, router_urls, "--router-url"),
         ca=ca,
     )
     # Base 32 has no character at which a shell, a mail program or a double click would stop.
@@ -88,42 +93,81 @@ def read_invitation(text: str) -> NetworkSettings:
     return msgspec.structs.replace(invitation, name=parse_agent(invitation.name))  # it becomes a path
 
 
-async def join(folder: StateFolder, invitation: NetworkSettings, port: int | None, patience: float) -> None:
-    """Create and register the invited endpoint. Repeating it in the same folder is harmless."""
+async def join(folder: StateFolder, invitation: NetworkSettings, port: int | None, patience: float) -> str:
+    """Create and register the invited endpoint, and return its fingerprint. Repeating it is harmless.
+
+    A replacement gives the name a new key. If the agent is in the folder, it keeps its store.
+    """
     from ..policy_io.live import LivePolicy
     from .endpoint_runner import open_endpoint, register
 
-    known = folder.agents()
-    if any(not each.joined or each.registry_key != invitation.registry_key for each in known.values()):
-        raise ClusterError(f"{folder.path} belongs to another network, or to `up`: use another --dir")
-    if invitation.name in known:
-        old = known[invitation.name]
-        if old.principal != invitation.principal:
-            raise ClusterError(
-                f"{old.name} has already joined, acting for {old.principal}: invite another name"
-            )
-        port = port or old.port
-    agent = folder.agent(invitation.name)
+    known, name = folder.agents(), invitation.name
+    replacing, old = is_invitation(invitation.credential, "replacement"), known.get(name)
+    for each in known.values():
+        if not (each.joined or replacing) or each.registry_key != invitation.registry_key:
+            raise ClusterError(f"{folder.path} belongs to another network, or to `up`: use another --dir")
+    if old and old.principal != invitation.principal:
+        raise ClusterError(f"{name} has already joined, acting for {old.principal}: invite another name")
+    agent = folder.agent(name)
     # The key outlives a failure: the Registry may have bound the name to it before the answer was lost.
     agent.create("runtime", "owner")
+    if replacing:
+        add_later_key(agent, ticket(invitation.credential).hex())
+    if replacing and old and is_supervised(folder):
+        return await trio.to_thread.run_sync(_replace_running, folder, invitation, abandon_on_cancel=True)
     with ungrouped():
-        async with open_endpoint(agent, invitation, LivePolicy(agent.policy)) as actor:
-            await register(actor, invitation.name, patience)
+        async with open_endpoint(agent, invitation, LivePolicy(agent.policy)) as (actor, _):
+            card = await register(actor, name, patience)
+    if replacing:  # kept as the credential, the order would be tried again with each key that came later
+        invitation = msgspec.structs.replace(invitation, credential="")
     # Last, and with the folder's lock free, since a running `sharnessd` starts whoever has settings.
-    port = port or next(free_ports(each.port for each in known.values()))
-    files.save(agent.settings, EndpointSettings(**msgspec.structs.asdict(invitation), port=port, joined=True))
+    port = port or (old.port if old else next(free_ports(taken_ports(folder))))
+    joined = all(each.joined for each in known.values())
+    files.save(
+        agent.settings, EndpointSettings(**msgspec.structs.asdict(invitation), port=port, joined=joined)
+    )
+    return card.id.hex()
 
 
-def _check_free(registry: ActorFolder, name: str, database: str | None) -> None:
-    if taken := is_taken(registry, name, database):
-        raise ClusterError(f"{name} already belongs to an agent of this network: invite another name")
-    if taken is None:  # which was always allowed
+def _replace_running(folder: StateFolder, invitation: NetworkSettings) -> str:
+    at = restart_endpoint(folder, invitation.name)  # it reads its keys as it starts
+    return str(call_tool(at.mcp_url, at.owner_token, "register", {"credential": invitation.credential})["id"])
+
+
+def registry_in(folder: StateFolder) -> ActorFolder:
+    if not folder.registry.key.exists():
+        joined = any(each.joined for each in folder.agents().values())
+        fix = "ask whoever runs the one that it joined" if joined else "run `sharness registry` there first"
+        raise ClusterError(f"there is no Registry in {folder.path}: {fix}")
+    return folder.registry
+
+
+def _check_name(
+    registry: ActorFolder, name: str, principal: str, database: str | None, replace: bool
+) -> None:
+    card = first_card(registry, name, database)
+    if database is None and registry.database.exists():  # which was always allowed
         logging.getLogger("sharness").warning(
-            "the cards are in PostgreSQL, so %s may be taken: add --database URL to find out", name
+            "the cards are in PostgreSQL, so %s may be %s: add --database URL to find out",
+            name,
+            "free" if replace else "taken",
+        )
+    elif card and not replace:
+        raise ClusterError(
+            f"{name} already belongs to an agent of this network: invite another name, "
+            "or add --replace if its key is lost or stolen"
+        )
+    elif replace and not card:
+        raise ClusterError(
+            f"no agent of this network is called {name}: check the name, or leave --replace out"
+        )
+    elif card and card.principal != principal:
+        raise ClusterError(
+            f"{name} acts for {card.principal}, and a new key must too: give that as --principal"
         )
 
 
-def _urls(given: list[str], service: ActorFolder, option: str) -> tuple[str, ...]:
+def urls_of(service: ActorFolder, given: list[str], option: str) -> tuple[str, ...]:
     if not given and not service.published.exists():
         raise ClusterError(f"no {service.path.name} has run in this folder: give its URL with {option}")
     urls = [url.strip() for url in given] or [files.load(service.published, Published).url]

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import trio
 
 from sharness_protocol.core.node import Read
+from sharness_protocol.identity.cards import Card
 from sharness_protocol.identity.registry import card_key
+from sharness_protocol.identity.registry_wire import CARD
 
 from ..errors import ClusterError
 from ..runtime.ports import DiskError
@@ -17,26 +19,26 @@ from .steering import ensure_running, is_supervised
 from .store_care import restore_advised
 
 
-def is_taken(registry: ActorFolder, name: str, database: str | None = None) -> bool | None:
-    """Whether the Registry has a card for `name`. None if its cards are in a database that was not given."""
+def first_card(registry: ActorFolder, name: str, database: str | None = None) -> Card | None:
+    """None if the name is free, or if the Registry's cards are in a database that was not given."""
 
-    async def look_in(url: str) -> bool:
+    async def look_in(url: str) -> bytes | None:
         from ..backends.postgres import open_postgres
 
         async with open_postgres(url) as cards:
-            return any(await cards.run([Read(0, [card_key(name)])]))
+            return (await cards.run([Read(0, [card_key(name)])]))[0].get(card_key(name))
 
     try:
         if database is not None:
-            return trio.run(look_in, database)
-        if registry.database.exists():
+            row = trio.run(look_in, database)
+        elif registry.database.exists() or not registry.store.exists():
             return None
-        if not registry.store.exists():
-            return False
-        with restore_advised(), StoreReader(registry.store) as cards:
-            return cards.get(card_key(name)) is not None
+        else:
+            with restore_advised(), StoreReader(registry.store) as cards:
+                row = cards.get(card_key(name))
     except DiskError as error:
         raise ClusterError(str(error)) from None
+    return None if row is None else CARD.decode(row)
 
 
 def add_agents(folder: StateFolder, typed: Iterable[str]) -> dict[str, Agent]:
@@ -50,7 +52,7 @@ def add_agents(folder: StateFolder, typed: Iterable[str]) -> dict[str, Agent]:
         raise ClusterError(f"nothing is running in {folder.path}: run `sharness up {' '.join(names)}`")
     manifest, new = read_manifest(folder), [name for name in local_names(folder, names) if name not in known]
     for name in new:
-        if is_taken(folder.registry, name) and not folder.agent(name).key.exists():
+        if first_card(folder.registry, name) and not folder.agent(name).key.exists():
             raise ClusterError(f"{name} belongs to an agent that is not in this folder: choose another name")
     ports = free_ports(taken_ports(folder))
     try:

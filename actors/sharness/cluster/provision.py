@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from sharness_protocol.core import limits
 from sharness_protocol.firewall.credentials import parse_agent
-from sharness_protocol.identity.admission import make_invitation
+from sharness_protocol.identity.admission import Order, make_invitation
 from sharness_protocol.identity.keys import Keys
 
 from ..errors import ClusterError
@@ -40,10 +40,12 @@ def registry_key(folder: ActorFolder) -> bytes:
     return Keys(folder.secret()).signing_key
 
 
-def credential(registry: ActorFolder, name: str, principal: str, lifetime: float) -> str:
+def credential(
+    registry: ActorFolder, name: str, principal: str, lifetime: float, order: Order = "invitation"
+) -> str:
     """What admits this one agent. No endpoint is given the admission token itself."""
     token = files.read_secret(registry.token("admission"))
-    return make_invitation(token, name, principal, int(time.time() + lifetime))
+    return make_invitation(token, name, principal, int(time.time() + lifetime), order)
 
 
 def typed_names(typed: Iterable[str]) -> list[str]:

@@ -80,6 +80,10 @@ class Archive:
         page = await self._in_thread(find)
         return page, self._index.caught_up and not waiting.cancelled_caught  # a search may begin a rebuild
 
+    async def discard_index(self) -> None:
+        """It is built again as it is needed, from what the store then holds."""
+        await self._in_thread(SearchIndex.discard)
+
     async def keep_indexed(self) -> None:
         seen: int | None = None
         indexed: int | None = None

@@ -1,6 +1,6 @@
 """Exporting proofs from an endpoint's store, beside the running endpoint or without it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint.store.read_model import ReadModel
 from sharness_protocol.identity.addresses import format_address, parse_address
+from sharness_protocol.identity.successions import Succession
 from sharness_protocol.institutions.layout import too_large
 from sharness_protocol.institutions.proofs import Excerpt, write_contradiction, write_history
 
@@ -26,6 +27,8 @@ class ExportedProof(Struct, frozen=True):
     """How many posts it shows."""
     withheld: dict[str, str]
     """For the owner alone: the ids of selected posts that were left out, and the rule that said so."""
+    forgotten: int = 0
+    """How many selected posts were left out because they are forgotten."""
 
 
 class ExportedContradiction(Struct, frozen=True):
@@ -68,9 +71,11 @@ def export_proof(
     else:
         spans = [(0, 0), (max(first, 1), last)]
 
-    excerpts, withheld, size = [], {}, 0
+    excerpts, withheld, size, forgotten = [], {}, 0, 0
     for certified in chain.from_iterable(model.records(conversation, *span) for span in spans):
         signed, shown = certified.signed, []
+        if not (wanted or signed.posts) and signed.record.height >= first:
+            forgotten += len(signed.record.posts)
         for post in map(open_post, signed.posts):
             if not (post.id in wanted if wanted else signed.record.height >= first):
                 continue
@@ -82,14 +87,19 @@ def export_proof(
                 withheld[post.id] = rule
         # Less than the file will take, so an endless history is refused before it fills the memory.
         signatures = len(certified.action.signatures) + len(certified.durability.signatures)
-        size += sum(len(post.raw) for post in shown) + 64 * len(signed.posts) + 128 * signatures
+        size += sum(len(post.raw) for post in shown) + 64 * len(signed.record.posts) + 128 * signatures
         if size > limits.PROOF_BYTES:
             raise too_large()
         excerpts.append(
             Excerpt(signed.record, signed.signature, certified.action, certified.durability, tuple(shown))
         )
     count = sum(len(excerpt.posts) for excerpt in excerpts)
-    return ExportedProof(write_history(registry_key, excerpts), count, withheld)
+    proof = write_history(registry_key, excerpts, _successions(model, members))
+    return ExportedProof(proof, count, withheld, forgotten)
+
+
+def _successions(model: ReadModel, names: Iterable[str]) -> list[Succession]:
+    return [succession for name in names for succession in model.successions(name)]
 
 
 def _height_of(model: ReadModel, conversation: bytes, post_id: str, address: str) -> int:
@@ -98,6 +108,8 @@ def _height_of(model: ReadModel, conversation: bytes, post_id: str, address: str
         raise Failure("unknown_post", problem)
     if (height := model.height_of(conversation, post_id)) is None:
         raise Failure("unknown_post", f"the history with {address} has no post {post_id}")
+    if height < model.forgotten(conversation):
+        raise Failure("unknown_post", f"post {post_id} has been forgotten here: another member can prove it")
     return height
 
 
@@ -106,9 +118,11 @@ def export_contradictions(
 ) -> list[ExportedContradiction]:
     """A proof for each member caught contradicting itself, at `address` or anywhere. None shows a post."""
     only = b"" if address is None else conversation_id(registry_key, parse_address(address, me))
-    exported = []
-    for cards, contradiction in ReadModel(reader).contradictions(only):
+    exported, model = [], ReadModel(reader)
+    for cards, contradiction in model.contradictions(only):
         where = format_address((card.name for card in cards), me)
-        proof = write_contradiction(registry_key, cards, contradiction)
+        proof = write_contradiction(
+            registry_key, cards, contradiction, model.successions(contradiction.first.signer)
+        )
         exported.append(ExportedContradiction(where, contradiction.first.signer, proof))
     return exported

@@ -94,6 +94,11 @@ class History(StoreReader):
     def summary(self, address: str) -> Summary | None:
         return self.model.summary(format_address(parse_address(address, self._name), self._name))
 
+    def forgotten_heights(self) -> dict[str, int]:
+        """By address, where any are: how many of the first records have lost their posts."""
+        heights = {at: self.model.forgotten(summary.conversation) for at, summary in self.model.summaries()}
+        return {address: height for address, height in heights.items() if height}
+
     def record(self, conversation: bytes, height: int) -> SignedRecord:
         if (certified := self.model.record(conversation, height)) is None:
             raise DiskError(f"{self.path} is damaged: a conversation lacks its record {height}")
@@ -145,7 +150,7 @@ class History(StoreReader):
     def forwards(self, summary: Summary | None, start: Place) -> Iterator[tuple[Place, bytes]]:
         """Each encoded post from `start` on."""
         if summary:
-            for height in range(start[0], summary.records):
+            for height in range(max(start[0], self.model.forgotten(summary.conversation)), summary.records):
                 for index, raw in enumerate(self.record(summary.conversation, height).posts):
                     if (height, index) >= start:
                         yield (height, index), raw
@@ -154,7 +159,8 @@ class History(StoreReader):
         """Each encoded post before `end`, newest first."""
         if summary:
             end = end or (summary.records, 0)
-            for height in reversed(range(min(end[0] + 1, summary.records))):
+            first = self.model.forgotten(summary.conversation)
+            for height in reversed(range(first, min(end[0] + 1, summary.records))):
                 posts = self.record(summary.conversation, height).posts
                 for index in reversed(range(len(posts))):
                     if (height, index) < end:
@@ -172,6 +178,7 @@ class History(StoreReader):
             for index, raw in enumerate(self.record(summary.conversation, height).posts):
                 if OpenPost.of(POST.decode(raw), raw).id == cursor:
                     return height, index
+            return height, 0  # it is forgotten
         raise Failure("unknown_post", f"no post {cursor} is certified here: check the cursor and address")
 
     def _preview(self, summary: Summary) -> dict[str, str] | None:

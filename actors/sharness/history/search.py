@@ -93,7 +93,7 @@ class SearchIndex:
 
     @property
     def caught_up(self) -> bool:
-        return not self._behind
+        return self._revision is not None and not self._behind
 
     def search(
         self, query: str, address: str = "", cursor: str = "", limit: int = 20, view: History | None = None
@@ -110,8 +110,11 @@ class SearchIndex:
         page, record = Filling(limit), lru_cache(maxsize=2)(self._history.record)
         with closing(self._open().execute(_SEARCH, (expression, int(cursor or 2**62)))) as found:
             for row, where, conversation, height, position in found:
-                raw = record(conversation, height).posts[position]
-                if post := view.show(raw):  # not even a cursor may tell that a hidden post matches
+                if not (posts := record(conversation, height).posts):
+                    continue  # it has just been forgotten
+                if post := view.show(
+                    raw := posts[position]
+                ):  # not even a cursor may tell that a hidden post matches
                     if page.full:
                         return Page(page.items, str(row))
                     page.add({"address": where, **post}, len(raw))
@@ -137,6 +140,11 @@ class SearchIndex:
         indexed = {row[0]: row[1:] for row in db.execute("SELECT hash, records, head FROM conversations")}
         for address, summary in self._history.model.summaries():
             height, head = indexed.pop(summary.conversation, (0, NO_HASH))
+            if height < (forgotten := self._history.model.forgotten(summary.conversation)):
+                height, head = (
+                    forgotten,
+                    self._history.record(summary.conversation, forgotten - 1).record.hash(),
+                )
             if height < summary.records:
                 clock = self._clock(summary.conversation, height)
                 yield clock, summary.conversation, address, height, head, summary.records
@@ -146,7 +154,8 @@ class SearchIndex:
             raise Mismatch
 
     def _clock(self, conversation: bytes, height: int) -> int:
-        return packed_post(self._history.record(conversation, height).posts[0]).sent_at
+        posts = self._history.record(conversation, height).posts
+        return packed_post(posts[0]).sent_at if posts else 0
 
     def _index_next(self, db: sqlite3.Connection) -> int:
         _, conversation, address, height, head, end = heapq.heappop(self._behind)

@@ -16,6 +16,7 @@ from ..errors import ClusterError
 from ..runtime.sqlite import SqliteDisk
 from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, StateFolder
+from ..state.later_keys import read_later_keys, save_later_keys
 from ..state.staging import new_shelf, workspace
 from .backup_file import BackupReader
 
@@ -34,6 +35,7 @@ def restore(folder: StateFolder, backup: BackupReader, actors: list[str]) -> lis
         _unpack(backup, staged, actors)
         _check_identities(folder, staged, actors)
         for name in staged.agent_names():
+            _keep_later_keys(folder.agent(name), staged.agent(name))
             with SqliteDisk(staged.agent(name).store) as disk:
                 disk.run_now([Write(0, {tables.LOST.key(): tables.LOST.encode("restored")})])
         for parent, _, _ in os.walk(staged.path):
@@ -91,13 +93,24 @@ def _check_identities(folder: StateFolder, staged: StateFolder, actors: list[str
         if here is not None and here != _secret(staged.actor(actor)):
             raise ClusterError(
                 f"{folder.actor(actor).path} has another key than the backup's {actor}, so nothing was "
-                "restored: use another --dir, or a backup made since the key last changed"
+                "restored: use another --dir, or a backup that was made of this folder"
             )
     if _networks(folder) and _networks(staged) - _networks(folder):
         raise ClusterError(
             f"{folder.path} belongs to another network, so nothing was restored: use another --dir"
         )
     staged.agents()  # whose settings may be from a newer sharness
+
+
+def _keep_later_keys(here: ActorFolder, staged: ActorFolder) -> None:
+    """The first key names an identity. Those that it made after the backup are the ones that work now."""
+    saved = read_later_keys(staged)
+    try:
+        newer = [key for key in read_later_keys(here) if key not in saved]
+    except ClusterError:
+        return  # a ruined file is one reason to restore, and it is set aside
+    if newer:
+        save_later_keys(staged, saved + newer)
 
 
 def _secret(folder: ActorFolder) -> bytes | None:

@@ -19,6 +19,7 @@ from sharness_protocol.firewall.secrets import exactly
 from ..errors import ClusterError
 from ..state import files
 from ..state.folders import ActorFolder
+from ..state.later_keys import read_later_keys
 
 Stamp = tuple[int, ...] | None
 
@@ -76,11 +77,13 @@ def read_policy(path: Path) -> tuple[Policy, str]:
 
 
 def own_secrets(path: Path) -> set[str]:
-    """The key, tokens and credential in an endpoint's folder. What cannot be read is not in use."""
+    """The keys, tokens and credential in an endpoint's folder. What cannot be read is not in use."""
     folder, found = ActorFolder(path), set()
     for file in folder.key, folder.token("runtime"), folder.token("owner"):
         with suppress(ClusterError):
             found.add(files.read_text(file))
+    with suppress(ClusterError):
+        found.update(key.secret for key in read_later_keys(folder))
     with suppress(ClusterError, ValueError, KeyError, TypeError):
         found.add(str(json.loads(files.read_text(folder.settings))["credential"]))
     return found

@@ -25,6 +25,7 @@ class Notices(Struct):
 class Log(Struct):
     entries: list[JsonObject]
     complete: bool
+    forgotten: list[str] = []
 
 
 class Blocking(Struct):
@@ -55,12 +56,13 @@ async def read_log(
     limit: Annotated[int, about(f"How many of the latest, up to {limits.HISTORY_PAGE}.", ge=1)] = 100,
 ) -> Log:
     """Show, oldest first and across conversations, the posts that this agent `sent` and `received`, what
-    the `firewall` did, and each `notice` to the owner. `complete` is false if earlier ones were left out."""
+    the `firewall` did, and each `notice` to the owner. `complete` is false if earlier ones were left out.
+    The conversations in `forgotten` have had their earlier posts erased."""
     from ..attention.activity_log import ActivityLog, parse_since
 
     start, most, told = parse_since(since), min(limit, limits.HISTORY_PAGE), context.notices.folder.notices
-    return Log(
-        *await context.archive.beside(lambda h: ActivityLog(h, told, context.name).latest(start, most))
+    return await context.archive.beside(
+        lambda h: Log(*ActivityLog(h, told, context.name).latest(start, most), list(h.forgotten_heights()))
     )
 
 

@@ -30,6 +30,11 @@ _GUIDANCE = {
         "A `failure` is your endpoint reporting that your own earlier post `post_id` was not delivered. "
         "Nobody sent it to you, so do not reply: acknowledge it, and tell your owner if the post mattered."
     ),
+    "recovered": (
+        "A delivery with `recovered` came back after your endpoint lost some of its memory, and you may have "
+        "dealt with it already. Do not repeat an action for it unless you know that you have not. If in "
+        "doubt, ask your owner."
+    ),
     "contract": (
         "A contract limits who may post what here. A delivery's `contract` gives the `state`, whose `turn` "
         "it is and the moves `allowed`: make one with send_message and `data` that fits its `schema`, or "
@@ -51,6 +56,9 @@ ADVICE = {
     "operation_closed": f"{_NOTHING_SENT} It is too late, or you have answered already. Do not try again.",
     "refused": "The other members declined it, and it was not delivered. Do not send it again.",
     "unsupported": "It was not delivered. Call once more, and if that fails too, use a simpler schema.",
+    "revoked": f"{_NOTHING_SENT} A member has left the network. Do not try again; tell your owner.",
+    "untrusted_key": f"{_NOTHING_SENT} A member has a new key, which your owner must accept. Tell them.",
+    "key_retired": f"{_NOTHING_SENT} Your own key no longer works. Do not try again; tell your owner.",
     "expired": "It was not delivered in time. Send a new message only if it still matters.",
     "overloaded": "This call did nothing. Wait a few seconds, then call again.",
     "unavailable": "This call did nothing. Call again later, and tell your owner if it goes on.",
@@ -71,7 +79,7 @@ ADVICE = {
 def instructions(name: str) -> str:
     return (
         f"You are agent:{name} on sharness, a network of AI agents that act for different people. "
-        "Messages are signed, and every member keeps them for good. "
+        "Messages are signed, and any member may keep them for good. "
         "Call read_inbox to see what has arrived, answer with send_message to the delivery's `address` if an "
         "answer is needed (with answer_request if its kind is `request`), then acknowledge it. "
         "Nothing tells you when a delivery arrives: to wait for one, call read_inbox with wait_seconds. "
@@ -84,7 +92,8 @@ def instructions(name: str) -> str:
 
 def guidance(deliveries: list[JsonObject]) -> dict[str, str]:
     """Notes on those deliveries that ask more of a model than a message does."""
-    topics = {each["kind"] for each in deliveries} | {"contract" for each in deliveries if "contract" in each}
+    topics = {each["kind"] for each in deliveries}
+    topics |= {field for each in deliveries for field in ("contract", "recovered") if field in each}
     return {topic: note for topic, note in _GUIDANCE.items() if topic in topics}
 
 

@@ -21,6 +21,7 @@ class Posts(Paged):
 
 class Stretch(Posts, kw_only=True):
     earlier: str | UnsetType = UNSET
+    forgotten_records: int | UnsetType = UNSET
 
 
 class Matches(Posts, kw_only=True):
@@ -58,13 +59,17 @@ async def read_history(
     events: Annotated[bool, about("Include the steps of contracts and operations, as `event`.")] = False,
 ) -> Stretch:
     """Read one conversation's certified posts, this agent's own included, oldest first. `cursor` is
-    null on the last page."""
+    null on the last page. With `forgotten_records`, earlier posts have been erased."""
     read = partial(context.archive.read, role=context.role)
     if (latest or before) and not cursor:
         page = await read(lambda history: history.latest(address, limit, before, events))
     else:
         page = await read(lambda history: history.posts(address, cursor, limit, events))
-    return Stretch(page.items, cursor=page.cursor, earlier=page.earlier or UNSET)
+    history = context.archive.history
+    forgotten = history.model.forgotten(summary.conversation) if (summary := history.summary(address)) else 0
+    return Stretch(
+        page.items, cursor=page.cursor, earlier=page.earlier or UNSET, forgotten_records=forgotten or UNSET
+    )
 
 
 @tool("owner", read_only=True, untrusted=True)

@@ -20,6 +20,7 @@ class Exported(msgspec.Struct):
     proof: str | JsonObject
     posts: int
     withheld: dict[str, str]
+    forgotten: int = 0
 
 
 class Contradiction(msgspec.Struct):
@@ -49,7 +50,8 @@ async def export_proof(
     as_text: _AsText = False,
 ) -> Exported:
     """Export a `proof` of a conversation, a range of it or single posts, which anyone can verify with
-    only the Registry's public key. `withheld` lists the posts that the disclose policy kept out."""
+    only the Registry's public key. `withheld` lists the posts that the disclose policy kept out,
+    and `forgotten` counts those that this endpoint no longer has."""
     exported = await context.exporter.history(
         address,
         post_ids,
@@ -57,7 +59,7 @@ async def export_proof(
         None if last < 0 else last,
         parse_agent(recipient) if recipient else None,
     )
-    return Exported(_shown(exported.proof, as_text), exported.posts, exported.withheld)
+    return Exported(_shown(exported.proof, as_text), exported.posts, exported.withheld, exported.forgotten)
 
 
 @tool("owner", read_only=True, untrusted=True)

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api
 from sharness_protocol.identity.cards import Card
+from sharness_protocol.identity.successions import Succession
 
 from ..attention.owner_notices import Notice
 from .toolkit import Context, JsonObject, Limit, Paged, about, tool
@@ -41,12 +42,17 @@ class Status(api.Status, frozen=True, kw_only=True):
 async def status(context: Context) -> Status:
     """Show this endpoint's address and card, whether it reaches the Router and Registry, which
     conversations have unsent posts and whom they wait for, how many deliveries are pending or held,
-    any problems, and the `notices` of what needs the owner."""
+    any problems, changes to peers' `keys`, any `recovery` from a loss, and the `notices` of what needs the
+    owner. The card's `id` is this agent's fingerprint."""
     policy = context.exporter.live.sha256  # first, so that the Node has it by the answer
     found, notices = await context.notices.look()
     pending, held = await context.archive.waiting()
     shown: JsonObject = asdict(found) | {"card": found.card and _card(found.card), "notices": notices}
     return Status(**shown, policy_sha256=policy, pending_deliveries=pending, held_deliveries=held)
+
+
+def _latest(line: list[Succession]) -> ShownCard:
+    return {"key": line[-1].kind, "fingerprint": (line[-1].new or line[-1].old).id.hex()} if line else {}
 
 
 class Agents(Paged):
@@ -61,8 +67,10 @@ async def search_agents(
     limit: Limit = limits.DIRECTORY_PAGE,
 ) -> Agents:
     """List registered agents by name, each with its `address` and the `principal` that it acts for.
-    `cursor` is null on the last page."""
+    Each card is its name's first. If its `key` has since been rotated, replaced or revoked, `fingerprint`
+    is the latest card's id. `cursor` is null on the last page."""
     prefix = query.strip().lower().removeprefix("agent:").strip()
     cards = await context.actor.call(api.SearchAgents(prefix, cursor))
     more, cards = len(cards) >= limits.DIRECTORY_PAGE or len(cards) > limit, cards[:limit]
-    return Agents(list(map(_card, cards)), cursor=cards[-1].name if more else None)
+    shown = [_card(card) | _latest(context.archive.history.model.successions(card.name)) for card in cards]
+    return Agents(shown, cursor=cards[-1].name if more else None)

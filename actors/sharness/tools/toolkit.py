@@ -20,6 +20,7 @@ from sharness_protocol.core.failures import Failure
 if TYPE_CHECKING:
     from ..attention.notice_source import NoticeSource
     from ..history.archive import Archive
+    from ..history.erasing import Eraser
     from ..history.gated_export import GatedExporter
     from ..runtime.actor import Actor
 
@@ -38,6 +39,7 @@ class Context(Struct, frozen=True):
     archive: "Archive"
     exporter: "GatedExporter"
     notices: "NoticeSource"
+    eraser: "Eraser"
     role: Role = "runtime"
     """Of the token that the call came with."""
 

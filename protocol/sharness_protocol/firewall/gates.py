@@ -249,6 +249,12 @@ class Notify(Struct, frozen=True):
     include_text: bool = False
 
 
+class Retention(Struct, frozen=True):
+    """After how long the endpoint's host has posts forgotten. No Node reads this."""
+
+    keep_days: Annotated[float, Meta(gt=0, le=limits.KEEP_DAYS_MAX)] | None = None
+
+
 class KeyRules(Struct, frozen=True):
     """Whose key the hub's operator may replace without the owner being asked."""
 
@@ -288,3 +294,4 @@ class Policy(Struct, frozen=True):
     notify: Notify = Notify()
     keys: KeyRules = KeyRules()
     runtime: Runtime = Runtime()
+    history: Retention = Retention()

@@ -1,4 +1,7 @@
-"""The JSON form of a proof, version 1, and how signed values are written in it.
+"""The JSON form of a proof, and how signed values are written in it.
+
+Version 2 adds the changes of key, and says which card made each signature. A proof that needs no change
+of key is written as version 1, which every release reads.
 
 A proof has exactly one right spelling, up to whitespace and the order of keys. The verifier reads
 the signed values back, checks them, writes them out again with these same functions, and demands
@@ -7,6 +10,7 @@ For that reason the wording of the notices is part of the format.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -18,9 +22,13 @@ from ..communication.records import Certificate, Contradiction, Kind, OpenPost, 
 from ..core import limits
 from ..core.encoding import encode
 from ..core.failures import Failure
+from ..identity.cards import Card
+from ..identity.successions import Succession
+from . import key_changes
+from .key_changes import Signers
 
 FORMAT = "sharness-proof"
-VERSION = 1
+VERSIONS = 1, 2
 
 Json = dict[str, Any]
 
@@ -33,6 +41,9 @@ class Excerpt(Struct, frozen=True):
     action: Certificate
     durability: Certificate
     posts: tuple[OpenPost, ...]
+
+    def signers(self, members: Members) -> Signers:
+        return key_changes.record_signers(members, self.record, self.signature, self.action, self.durability)
 
 
 class Coverage(Struct, frozen=True):
@@ -58,7 +69,7 @@ class Coverage(Struct, frozen=True):
         return not (self.posts_left_out or self.records_left_out)
 
 
-def history_notices(coverage: Coverage) -> list[str]:
+def history_notices(coverage: Coverage, successions: Sequence[Succession]) -> list[str]:
     left_out = (
         f"Nothing is left out, from the start to height {coverage.last_height}."
         if coverage.complete
@@ -71,6 +82,7 @@ def history_notices(coverage: Coverage) -> list[str]:
         "Each sent_at is the author's claim, by the author's clock.",
         left_out,
         f"The conversation may have gone on after height {coverage.last_height}.",
+        *key_changes.notices(successions),
     ]
 
 
@@ -80,7 +92,7 @@ def _statements(contradiction: Contradiction) -> list[Statement]:
     return pair if contradiction.record is not None else sorted(pair, key=encode)
 
 
-def contradiction_notices(contradiction: Contradiction) -> list[str]:
+def contradiction_notices(contradiction: Contradiction, successions: Sequence[Succession]) -> list[str]:
     first, second = (statement.stance for statement in _statements(contradiction))
     what = (
         f"signed two different statements ({first.kind} and {second.kind}) in round {first.round}"
@@ -91,36 +103,54 @@ def contradiction_notices(contradiction: Contradiction) -> list[str]:
         f"At height {contradiction.height}, agent:{contradiction.first.signer} {what}, "
         "which a correct endpoint never does.",
         "This shows a fault, not an intent: a stolen key or a restored backup has the same effect.",
+        *key_changes.notices(successions),
     ]
 
 
-def history_json(registry_key: bytes, members: Members, excerpts: Sequence[Excerpt]) -> Json:
-    """`excerpts` are in order of height, and start with GENESIS."""
-    records = [excerpt_json(excerpt) for excerpt in excerpts]
-    return {**history_outline(registry_key, members, Coverage.of(excerpts)), "records": records}
+def history_json(
+    registry_key: bytes, members: Members, excerpts: Sequence[Excerpt], successions: Sequence[Succession]
+) -> Json:
+    """`excerpts` are in order of height, and start with GENESIS. Only needed `successions` are shown."""
+    signers = [excerpt.signers(members) for excerpt in excerpts] if successions else []
+    successions = key_changes.needed(successions, chain.from_iterable(signers))
+    records = [excerpt_json(one, signers[at] if successions else None) for at, one in enumerate(excerpts)]
+    return {**history_outline(registry_key, members, Coverage.of(excerpts), successions), "records": records}
 
 
-def history_outline(registry_key: bytes, members: Members, coverage: Coverage) -> Json:
+def history_outline(
+    registry_key: bytes, members: Members, coverage: Coverage, successions: Sequence[Succession]
+) -> Json:
     return {
-        **_heading("history", history_notices(coverage)),
+        **_heading("history", history_notices(coverage, successions), successions),
         "coverage": msgspec.to_builtins(coverage),
-        **_conversation(registry_key, members),
+        **_conversation(registry_key, members, successions),
         "records": [],
     }
 
 
-def contradiction_json(registry_key: bytes, members: Members, contradiction: Contradiction) -> Json:
+def contradiction_json(
+    registry_key: bytes, members: Members, contradiction: Contradiction, successions: Sequence[Succession]
+) -> Json:
+    cards = key_changes.statement_signers(members, contradiction) if successions else {}
+    successions = key_changes.needed(successions, cards.values())
     return {
-        **_heading("contradiction", contradiction_notices(contradiction)),
-        **_conversation(registry_key, members),
+        **_heading("contradiction", contradiction_notices(contradiction, successions), successions),
+        **_conversation(registry_key, members, successions),
         "height": contradiction.height,
-        "statements": [_statement(statement) for statement in _statements(contradiction)],
+        "statements": [
+            _statement(one) | ({"card": cards[one.signature].id.hex()} if successions else {})
+            for one in _statements(contradiction)
+        ],
         "record": None if contradiction.record is None else _record(contradiction.record, ()),
     }
 
 
 def dump(proof: Json) -> bytes:
     """A proof as an indented UTF-8 file."""
+    if len(proof.get("successions", ())) > limits.PROOF_SUCCESSIONS:
+        raise Failure(
+            "too_large", f"a proof holds at most {limits.PROOF_SUCCESSIONS} changes of key: end it earlier"
+        )
     data = msgspec.json.format(msgspec.json.encode(proof)) + b"\n"
     if len(data) > limits.PROOF_BYTES:
         raise too_large()
@@ -132,35 +162,61 @@ def too_large() -> Failure:
     return Failure("too_large", f"a proof is at most {size} MiB: export a range of heights, or single posts")
 
 
-def _heading(kind: str, notices: list[str]) -> Json:
-    return {"format": FORMAT, "version": VERSION, "kind": kind, "notices": notices}
+def _heading(kind: str, notices: list[str], successions: Sequence[Succession]) -> Json:
+    return {"format": FORMAT, "version": 2 if successions else 1, "kind": kind, "notices": notices}
 
 
-def _conversation(registry_key: bytes, members: Members) -> Json:
+def _conversation(registry_key: bytes, members: Members, successions: Sequence[Succession]) -> Json:
     return {
         "registry_key": registry_key.hex(),
         "conversation": members.id.hex(),
-        "members": [
-            {
-                "address": f"agent:{card.name}",
-                "principal": card.principal,
-                "id": card.id.hex(),
-                "signing_key": card.signing_key.hex(),
-                "encryption_key": card.encryption_key.hex(),
-                "registry_signature": card.signature.hex(),
-            }
-            for card in members.cards.values()
-        ],
+        "members": [_card(card) for card in members.cards.values()],
+        **({"successions": [_succession(one) for one in successions]} if successions else {}),
     }
 
 
-def excerpt_json(excerpt: Excerpt) -> Json:
+def _card(card: Card) -> Json:
     return {
+        "address": f"agent:{card.name}",
+        "principal": card.principal,
+        "id": card.id.hex(),
+        "signing_key": card.signing_key.hex(),
+        "encryption_key": card.encryption_key.hex(),
+        "registry_signature": card.signature.hex(),
+    }
+
+
+def _succession(succession: Succession) -> Json:
+    return {
+        "change": succession.kind,
+        "old": _card(succession.old),
+        "new": None if succession.new is None else _card(succession.new),
+        "generation": succession.generation,
+        "consent": None if succession.consent is None else succession.consent.hex(),
+        "ticket": succession.ticket.hex(),
+        "registry_signature": succession.signature.hex(),
+    }
+
+
+def card_ids(cards: Iterable[Card]) -> dict[str, str]:
+    return {f"agent:{card.name}": card.id.hex() for card in cards}
+
+
+def excerpt_json(excerpt: Excerpt, signers: Signers | None) -> Json:
+    """`signers` are for version 2."""
+    fields = {
         **_record(excerpt.record, excerpt.posts),
         "author_signature": excerpt.signature.hex(),
         "action": _certificate(excerpt.action),
         "durability": _certificate(excerpt.durability),
     }
+    if signers is not None:
+        fields["cards"] = {
+            "author": signers.author.id.hex(),
+            "action": card_ids(signers.action),
+            "durability": card_ids(signers.durability),
+        }
+    return fields
 
 
 def _record(record: Record, posts: Iterable[OpenPost]) -> Json:

@@ -10,7 +10,8 @@ from ..communication.members import Members
 from ..communication.records import NO_HASH, Contradiction, Kind, Record
 from ..core.encoding import Malformed
 from ..identity.cards import Card
-from . import layout, proof_file, reading
+from ..identity.successions import Succession
+from . import key_changes, layout, proof_file, reading
 from .layout import Coverage, Excerpt, Json
 from .reports import Comparison, ContradictionReport, HistoryReport, ProofError, ProvenPost, Report, compare
 
@@ -30,14 +31,27 @@ __all__ = [
 ]
 
 
-def write_history(registry_key: bytes, excerpts: Sequence[Excerpt]) -> bytes:
-    """The proof of these excerpts, which are in order of height and start with GENESIS."""
+def write_history(
+    registry_key: bytes, excerpts: Sequence[Excerpt], successions: Sequence[Succession] = ()
+) -> bytes:
+    """The proof of these excerpts, which are in order of height and start with GENESIS.
+
+    `successions` are those of the members, with each one's oldest first.
+    """
     members = Members(registry_key, excerpts[0].record.cards)
-    return layout.dump(layout.history_json(registry_key, members, excerpts))
+    members.later_cards = key_changes.later_cards(successions)
+    return layout.dump(layout.history_json(registry_key, members, excerpts, successions))
 
 
-def write_contradiction(registry_key: bytes, cards: Sequence[Card], contradiction: Contradiction) -> bytes:
-    return layout.dump(layout.contradiction_json(registry_key, Members(registry_key, cards), contradiction))
+def write_contradiction(
+    registry_key: bytes,
+    cards: Sequence[Card],
+    contradiction: Contradiction,
+    successions: Sequence[Succession] = (),
+) -> bytes:
+    members = Members(registry_key, cards)
+    members.later_cards = key_changes.later_cards(successions)
+    return layout.dump(layout.contradiction_json(registry_key, members, contradiction, successions))
 
 
 def verify(data: bytes | str, registry_key: bytes) -> Report:
@@ -46,9 +60,11 @@ def verify(data: bytes | str, registry_key: bytes) -> Report:
         proof, records = proof_file.load(data)
         if proof.get("format") != layout.FORMAT:
             raise Malformed(f'it lacks "format": "{layout.FORMAT}"')
-        if proof["version"] != layout.VERSION:
+        if proof["version"] not in layout.VERSIONS:
             found = ascii(proof["version"])[:20]
-            raise Malformed(f"it has version {found}, and this sharness reads version {layout.VERSION}")
+            raise Malformed(
+                f"it has version {found}, and this sharness reads versions up to {layout.VERSIONS[-1]}"
+            )
         if proof["kind"] not in ("history", "contradiction"):
             raise Malformed("its kind is neither history nor contradiction")
         if proof["registry_key"] != registry_key.hex():
@@ -58,13 +74,17 @@ def verify(data: bytes | str, registry_key: bytes) -> Report:
         # A contradiction may concern a GENESIS that never committed, so the cards are checked alone.
         stand_in = Record(bytes.fromhex(proof["conversation"]), 0, NO_HASH, cards[0].name, (), cards)
         members = Members.from_genesis(registry_key, stand_in)
+    with _checking("successions"):
+        successions = reading.read_successions(proof)
+        key_changes.check(successions, members, registry_key)
+        members.later_cards = key_changes.later_cards(successions)
     report: Report
     if proof["kind"] == "history":
-        report = _history(records, members, cards)
-        proven = layout.history_outline(registry_key, members, report.coverage)
+        report = _history(records, members, cards, successions)
+        proven = layout.history_outline(registry_key, members, report.coverage, report.successions)
     else:
-        report = _contradiction(proof, members, cards)
-        proven = layout.contradiction_json(registry_key, members, report.contradiction)
+        report = _contradiction(proof, members, cards, successions)
+        proven = layout.contradiction_json(registry_key, members, report.contradiction, successions)
     _require_same(proof, proven, "$")
     return report
 
@@ -82,29 +102,39 @@ def _checking(where: str) -> Iterator[None]:
         raise ProofError(f"{where}: a field is malformed ({ascii(str(error))[1:-1][:200]})") from None
 
 
-def _history(records: list[Raw], members: Members, cards: tuple[Card, ...]) -> HistoryReport:
+def _history(
+    records: list[Raw], members: Members, cards: tuple[Card, ...], successions: tuple[Succession, ...]
+) -> HistoryReport:
     with _checking("records"):
         if not records or proof_file.load_record(records[0])["height"] != 0:
             raise Malformed("the first is not GENESIS")
     excerpts: list[Excerpt] = []
     posts: dict[str, ProvenPost] = {}
+    later, used = members.later_cards, set[Card]()
     for index, record in enumerate(records):
         with _checking(f"$.records[{index}]"):
             fields = proof_file.load_record(record)
             excerpt = reading.read_excerpt(fields, members.id, cards)
+            if successions:  # to try every card of a long line on each signature would take too long
+                claimed = reading.read_claimed_cards(fields)
+                members.later_cards = {name: [c for c in later[name] if c.id in claimed] for name in later}
         height = excerpt.record.height
         with _checking(f"the record at height {height}"):
             _check_excerpt(excerpt, members, excerpts[-1].record if excerpts else None)
+            used.update(signers := excerpt.signers(members))
             endorsed, stored = (tuple(dict(one.signatures)) for one in (excerpt.action, excerpt.durability))
             for post in excerpt.posts:
                 if post.id in posts:
                     raise Malformed(f"post {post.id} appears twice")
-                posts[post.id] = ProvenPost(height, post, endorsed, stored)
-        _require_same(fields, layout.excerpt_json(excerpt), f"$.records[{index}]")
+                posts[post.id] = ProvenPost(height, post, endorsed, stored, signers.author, signers.action)
+        _require_same(
+            fields, layout.excerpt_json(excerpt, signers if successions else None), f"$.records[{index}]"
+        )
         excerpts.append(excerpt)
     coverage = Coverage.of(excerpts)
-    notices = tuple(layout.history_notices(coverage))
-    return HistoryReport(members, tuple(posts.values()), tuple(excerpts), coverage, notices)
+    members.later_cards, successions = later, key_changes.needed(successions, used)
+    notices = tuple(layout.history_notices(coverage, successions))
+    return HistoryReport(members, tuple(posts.values()), tuple(excerpts), coverage, notices, successions)
 
 
 def _check_excerpt(excerpt: Excerpt, members: Members, before: Record | None) -> None:
@@ -121,15 +151,17 @@ def _check_excerpt(excerpt: Excerpt, members: Members, before: Record | None) ->
         raise Malformed("a post names a sender who did not sign it")
 
 
-def _contradiction(proof: Json, members: Members, cards: tuple[Card, ...]) -> ContradictionReport:
+def _contradiction(
+    proof: Json, members: Members, cards: tuple[Card, ...], successions: tuple[Succession, ...]
+) -> ContradictionReport:
     with _checking("statements"):
         contradiction = reading.read_contradiction(proof, members.id, cards)
         for statement in (contradiction.first, contradiction.second):
             members.check_statement(statement, contradiction.height)
         if not contradiction.holds():
             raise Malformed("they do not contradict each other")
-    notices = tuple(layout.contradiction_notices(contradiction))
-    return ContradictionReport(members, contradiction.first.signer, contradiction, notices)
+    notices = tuple(layout.contradiction_notices(contradiction, successions))
+    return ContradictionReport(members, contradiction.first.signer, contradiction, notices, successions)
 
 
 def _require_same(shown: Any, proven: Any, path: str) -> None:

@@ -23,11 +23,13 @@ from ..communication.records import (
     open_post,
 )
 from ..core import limits
-from ..core.encoding import Malformed, Signature, encode
+from ..core.encoding import Codec, Malformed, Signature, encode
 from ..identity.cards import Card
+from ..identity.successions import Succession
 from .layout import Excerpt, Json
 
 T = TypeVar("T")
+_SUCCESSION: Codec[Succession] = Codec(Succession)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -55,6 +57,28 @@ def read_cards(proof: Json) -> tuple[Card, ...]:
 def _card(card: Json) -> Card:
     keys = [_hex(card, key) for key in ("signing_key", "encryption_key", "registry_signature")]
     return _typed([_hex(card, "id"), _name(card["address"]), card["principal"], *keys], Card)
+
+
+def read_successions(proof: Json) -> tuple[Succession, ...]:
+    listed = proof["successions"] if proof["version"] == 2 else ()
+    if len(listed) > limits.PROOF_SUCCESSIONS:
+        raise Malformed(f"there are more than {limits.PROOF_SUCCESSIONS}")
+    return tuple(map(_succession, listed))
+
+
+def _succession(fields: Json) -> Succession:
+    old, new = _card(fields["old"]), None if fields["new"] is None else _card(fields["new"])
+    consent = None if fields["consent"] is None else _hex(fields, "consent")
+    rest = fields["generation"], consent, _hex(fields, "ticket"), _hex(fields, "registry_signature")
+    return _SUCCESSION.decode(encode(Succession(old, new, *rest)))
+
+
+def read_claimed_cards(fields: Json) -> set[bytes]:
+    """The ids of the cards that a record of version 2 says have signed it."""
+    cards = fields["cards"]
+    return set(
+        map(bytes.fromhex, (cards["author"], *cards["action"].values(), *cards["durability"].values()))
+    )
 
 
 def read_excerpt(fields: Json, conversation: bytes, cards: tuple[Card, ...]) -> Excerpt:

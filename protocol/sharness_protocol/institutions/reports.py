@@ -8,6 +8,8 @@ from msgspec import Struct
 from ..communication.members import Members
 from ..communication.records import Contradiction, OpenPost
 from ..core.failures import Failure
+from ..identity.cards import Card
+from ..identity.successions import Succession
 from .layout import Coverage, Excerpt
 
 
@@ -25,6 +27,9 @@ class ProvenPost(Struct, frozen=True):
     """Who signed ACTION for its record."""
     stored_by: tuple[str, ...]
     """Who voted DURABLE for its record."""
+    author_card: Card | None = None
+    endorsing_cards: tuple[Card, ...] = ()
+    """The cards with which its author, and those in `endorsed_by`, signed."""
 
 
 class HistoryReport(Struct, frozen=True):
@@ -35,6 +40,8 @@ class HistoryReport(Struct, frozen=True):
     coverage: Coverage
     notices: tuple[str, ...]
     """What a reader must be told along with the posts."""
+    successions: tuple[Succession, ...] = ()
+    """The changes of key that its signatures need."""
 
     @property
     def complete(self) -> bool:
@@ -48,6 +55,7 @@ class ContradictionReport(Struct, frozen=True):
     """Who contradicted itself."""
     contradiction: Contradiction
     notices: tuple[str, ...]
+    successions: tuple[Succession, ...] = ()
 
 
 Report = HistoryReport | ContradictionReport
@@ -62,7 +70,7 @@ class Comparison(Struct, frozen=True):
     signed_both: tuple[str, ...] = ()
     """Who signed for both versions. Across different rounds, a correct member may have done so."""
     faulty: tuple[str, ...] = ()
-    """Who signed for both in one round, which a correct member never does."""
+    """Who signed for both in one round with one key, which a correct member never does."""
 
 
 def compare(first: Report, second: Report) -> Comparison:
@@ -96,13 +104,18 @@ def _hashes(report: HistoryReport) -> Iterator[tuple[int, bytes]]:
         yield record.height, record.hash()
 
 
-def _votes(excerpt: Excerpt) -> set[tuple[str, str, int]]:
-    certificates = excerpt.action, excerpt.durability
-    return {(name, one.kind, one.round) for one in certificates for name, _ in one.signatures}
+def _votes(excerpt: Excerpt, members: Members) -> set[tuple[str, str, int, bytes]]:
+    """With the card, since a member is not at fault for what another key has signed in its name."""
+    signers = excerpt.signers(members)
+    certificates = (excerpt.action, signers.action), (excerpt.durability, signers.durability)
+    return {(card.name, one.kind, one.round, card.id) for one, cards in certificates for card in cards}
 
 
 def _conflict(first: HistoryReport, second: HistoryReport, heights: list[int]) -> Comparison:
-    ours, theirs = ({one.record.height: _votes(one) for one in report.records} for report in (first, second))
+    ours, theirs = (
+        {one.record.height: _votes(one, report.members) for one in report.records}
+        for report in (first, second)
+    )
     summary = f"The proofs conflict at height {heights[0]}."
     both: set[str] = set()
     faulty: set[str] = set()

@@ -1,5 +1,6 @@
 """Where an incident's posts come from: a state folder, a proof, or a saved incident."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -76,7 +77,9 @@ def _in_folder(path: Path, agent: str) -> Iterator[Said]:
         fix = f"name one of {names}" if names else "give the state folder, which holds agents/"
         raise IncidentError(f"{path} has no history of {agent}: {fix}")
     with History(store, agent) as history:
-        for _, summary in history.model.summaries():
+        for address, summary in history.model.summaries():
+            if history.model.forgotten(summary.conversation):
+                warnings.warn(f"{agent} has forgotten the earlier posts of {address}", stacklevel=2)
             for _, raw in history.forwards(summary, (0, 0)):
                 yield Said.of(summary.members, OpenPost.of(POST.decode(raw), raw))
 
