@@ -6,9 +6,9 @@ from random import Random
 from colluders import Surrounded
 from sharness_protocol.communication.content import parse_content
 from sharness_protocol.communication.messages import Bundle
-from sharness_protocol.communication.records import POST, Post, Stance
+from sharness_protocol.communication.records import POST, Post, Stance, encode_post
 from sharness_protocol.core import node as n
-from sharness_protocol.core.encoding import digest, encode
+from sharness_protocol.core.encoding import digest
 from sharness_protocol.endpoint import api
 from sharness_protocol.firewall.policy import parse_policy
 
@@ -32,7 +32,9 @@ class Liars(Surrounded):
 
     def post(self, author, content="hi", salt=None, **fields):
         parts = parse_content(content) if content else []
-        return encode(Post(author, salt or self.random.randbytes(22), parts, int(1000 * self.now), **fields))
+        return encode_post(
+            Post(author, salt or self.random.randbytes(22), parts, int(1000 * self.now), **fields)
+        )
 
     def commit(self, author, *posts):
         height, bundle = self.head[0], self.proposal(self.record(author, *posts))

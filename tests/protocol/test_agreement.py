@@ -248,3 +248,13 @@ def test_an_author_whose_unseen_proposal_failed_still_gets_its_next_post_in(four
     four.wait(20)
     assert results[0].reason == "expired"
     assert four.texts("carol") == ["genesis", "next"]
+
+
+def test_an_author_that_alone_has_staged_its_record_answers_when_it_carries_it():
+    script = Script("alice", "bob", "carol")
+    script.lose = lambda recipient, label: (
+        recipient != "alice" and "alice" not in label and "ACTION r0" in label
+    )
+    sent = script.send("alice", "group:bob,carol", "hello", timeout=300)
+    script.wait(60)
+    assert sent[0].post_id and "alice: h0 CARRY r1" in " ".join(script.said)

@@ -21,7 +21,7 @@ from sharness.cluster.invitations import read_invitation
 from sharness.contract_library import SHIPPED, shipped_text
 from sharness.errors import ClusterError
 from sharness.state.folders import NetworkSettings
-from sharness_protocol.communication.records import Post, open_post
+from sharness_protocol.communication.records import Post, encode_post, open_post
 from sharness_protocol.core.encoding import Codec, Malformed, encode
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.firewall.policy_file import parse_policy
@@ -133,12 +133,12 @@ def test_wire_proof_and_artifact_parsers(name):
 def test_a_post_that_opens_is_canonical_and_its_control_reads_or_is_refused(random, value):
     control = msgspec.to_builtins(example(random, inspect.type_info(Control)))
     content = random.choice(([], [{"type": "data", "value": value}]))
-    raw = encode(Post("alice", bytes(22), content, 1, None, control))
+    raw = encode_post(Post("alice", bytes(22), content, 1, None, control))
     assert open_post(raw).post.content == content
     for changed in raw, mutate_bytes(random, raw), encode(mutate_tree(random, msgspec.msgpack.decode(raw))):
         with suppress(Malformed, msgspec.ValidationError):
             post = open_post(changed).post
-            assert encode(post) == changed
+            assert encode_post(post) == changed
             read_control(post)
 
 

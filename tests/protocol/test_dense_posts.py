@@ -11,9 +11,9 @@ from script import Script
 from sharness_protocol.communication import members, records
 from sharness_protocol.communication.content import data_part, parse_content
 from sharness_protocol.communication.messages import Page
+from sharness_protocol.communication.records import encode_post
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
-from sharness_protocol.core.encoding import encode
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint import api
 from sharness_protocol.norms.ledger import Ledger
@@ -150,8 +150,12 @@ def test_a_friend_passes_a_flood_of_dense_posts():
 
 def test_a_packed_post_reads_and_encodes_as_it_was_sent():
     post = records.Post("bob", bytes(22), DENSE, 1, 2, {"kind": "commit"})
-    packed = records.open_post(encode(post)).post
-    assert (packed.content, packed.control, encode(packed)) == (post.content, post.control, encode(post))
+    packed = records.open_post(encode_post(post)).post
+    assert (packed.content, packed.control, encode_post(packed)) == (
+        post.content,
+        post.control,
+        encode_post(post),
+    )
     assert packed.has_content and packed.has_control and not packed.is_withdrawal
 
 

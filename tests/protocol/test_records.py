@@ -16,6 +16,7 @@ from sharness_protocol.communication.records import (
     Post,
     SignedRecord,
     Stance,
+    encode_post,
     open_post,
 )
 from sharness_protocol.communication.sealing import BODY, Sealed, decrypt, encrypt, seal, unseal
@@ -76,7 +77,7 @@ def test_content_and_clocks_as_text():
 
 
 def raw_post(**changes):
-    return encode(replace(Post("a", bytes(22), [text_part("x")], 0), **changes))
+    return encode_post(replace(Post("a", bytes(22), [text_part("x")], 0), **changes))
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from sharness_sim.scenarios import (
     NORMS,
     RECOVERY,
     ROUTER_ORDER,
+    THREADS,
     deadlines,
     stories,
 )
@@ -26,6 +27,7 @@ SLICES = [
     (BYZANTINE, 15, PROTOCOL | {"contradiction_kept"}),
     (NORMS, 15, {"operation_concluded", "send_blocked"}),
     (RECOVERY, 20, {"recovery_started", "record_fetched"}),
+    (THREADS, 15, {"post_stale", "file_received"}),
     (ACTORS, 10, {"supervisor_restart", "fault_crash", "fault_reset"}),
     (ROUTER_ORDER, 20, {"router_resumed", "router_gap"}),
     (CHAT, 20, {"fault_crash"}),

@@ -1,6 +1,7 @@
-"""What a post says: text and JSON parts that arrive exactly as sent, or are refused when sent."""
+"""What a post says: text, JSON and file parts that arrive exactly as sent, or are refused when sent."""
 
 import math
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from itertools import chain, filterfalse
@@ -12,11 +13,15 @@ from ..core import limits
 from ..core.failures import Failure
 
 Part = dict[str, Any]
-"""Either `{"type": "text", "text": str}` or `{"type": "data", "value": <JSON>}`."""
+"""`{"type": "text", "text": str}`, `{"type": "data", "value": <JSON>}`, or what `file_part` makes."""
 
 _SHAPE = (
     'a nonempty string, or a nonempty list of {"type": "text", "text": …} and {"type": "data", "value": …}'
 )
+_MEDIA_TYPE = re.compile(r"[a-z0-9][a-z0-9!#$&^_.+-]{0,126}/[a-z0-9][a-z0-9!#$&^_.+-]{0,126}")
+_SHA256 = re.compile("[0-9a-f]{64}")
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+"""Fixed, unlike Unicode's own classes, so that members on any Python agree."""
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -47,6 +52,19 @@ def parse_content(content: object) -> list[Part]:
                 case {"type": "data", "value": value} if len(part) == 2:
                     size += json_size(value)
                     parts.append(data_part(value))
+                case {
+                    "type": "file",
+                    "name": str(name),
+                    "media_type": str(kind),
+                    "size": length,
+                    "sha256": str(hashed),
+                } if len(part) == 5:
+                    parts.append(file_part(name, kind, length, hashed))
+                    size += len(name.encode()) + len(kind)
+                    if len(files_in(parts)) > limits.FILES_PER_POST:
+                        raise Failure("too_large", f"a post has at most {limits.FILES_PER_POST} files")
+                case {"type": "file"}:
+                    raise _invalid(f"part {len(parts) + 1} needs exactly name, media_type, size and sha256")
                 case _:
                     raise _invalid(f"part {len(parts) + 1} is malformed: content must be {_SHAPE}")
     except UnicodeEncodeError:
@@ -64,6 +82,24 @@ def text_part(text: str) -> Part:
 
 def data_part(value: object) -> Part:
     return {"type": "data", "value": value}
+
+
+def file_part(name: str, media_type: str, size: object, sha256: str) -> Part:
+    """A post holds only this description. The name is its sender's words, and never a path."""
+    media_type, sha256 = media_type.partition(";")[0].strip().lower(), sha256.strip().lower()
+    if not 0 < len(name) <= limits.FILE_NAME_LENGTH or UNPRINTABLE.search(name):
+        raise _invalid(f"a file's name is 1 to {limits.FILE_NAME_LENGTH} printable characters")
+    if not _MEDIA_TYPE.fullmatch(media_type):
+        raise _invalid("a file's media_type looks like application/pdf")
+    if type(size) is not int or size < 0 or not _SHA256.fullmatch(sha256):
+        raise _invalid("a file's size is a number of bytes, and its sha256 is 64 hexadecimal digits")
+    if size > limits.FILE_BYTES:
+        raise Failure("too_large", f"a file has at most {limits.FILE_BYTES // limits.MIB} MiB")
+    return {"type": "file", "name": name, "media_type": media_type, "size": size, "sha256": sha256}
+
+
+def files_in(content: list[Part]) -> list[Part]:
+    return [part for part in content if part["type"] == "file"]
 
 
 def json_size(value: object) -> int:
@@ -106,9 +142,9 @@ def _only(kind: type, items: Iterable[Any]) -> list[Any]:
 
 
 def as_text(content: list[Part]) -> str:
-    """All parts as text, one per line, with data as compact JSON."""
+    """All parts as text, one per line, with data and a file's description as compact JSON."""
     return "\n".join(
-        part["text"] if part["type"] == "text" else msgspec.json.encode(part["value"]).decode()
+        part["text"] if part["type"] == "text" else msgspec.json.encode(part.get("value", part)).decode()
         for part in content
     )
 

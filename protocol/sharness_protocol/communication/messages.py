@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from ..core import limits
-from ..core.encoding import Codec, Count, Key, Value
+from ..core.encoding import Codec, Count, Hash, Key, Value
 from ..identity.addresses import Name
 from ..identity.successions import Token
 from .records import Certificate, SignedRecord, Statement
@@ -83,7 +83,19 @@ class Reminder(Value, frozen=True, tag="reminder"):
     """It is recovering too."""
 
 
-Message = Bundle | Head | Fetch | Page | Recall | Reminder
+class WantChunk(Value, frozen=True, tag="want-chunk"):
+    file: Hash
+    index: Count
+
+
+class Chunk(Value, frozen=True, tag="chunk"):
+    file: Hash
+    index: Count
+    data: Annotated[bytes, Meta(max_length=limits.FILE_CHUNK_BYTES)] | None
+    """None if the sender does not have it."""
+
+
+Message = Bundle | Head | Fetch | Page | Recall | Reminder | WantChunk | Chunk
 
 
 class Letter(Value, frozen=True):

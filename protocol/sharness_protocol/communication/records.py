@@ -1,17 +1,18 @@
 """Posts, records, statements and certificates: the values that are hashed and signed."""
 
 from enum import StrEnum
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 from msgspec.msgpack import Decoder
+from msgspec.structs import astuple, replace
 
 from ..core import limits
 from ..core.encoding import Codec, Count, Hash, Malformed, Signature, Value, digest, encode, require
 from ..core.failures import Failure
 from ..identity.addresses import Name
 from ..identity.cards import Card
-from .content import Part, json_size, parse_content, text_part
+from .content import UNPRINTABLE, Part, files_in, json_size, parse_content, text_part
 from .packing import unpack
 
 Milliseconds = Annotated[int, Meta(ge=0, lt=253402300800000)]  # up to the year 9999
@@ -22,6 +23,18 @@ WITHDRAWAL = {"kind": "withdraw"}
 """The control of an empty post, whose only job is to end a height at which its author gave up on one."""
 
 
+PostId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}\Z")]
+
+
+class Place(Value, frozen=True):
+    """Where in its conversation a post belongs. The first release cannot read a post that has one."""
+
+    thread: Annotated[str, Meta(min_length=1, max_length=limits.THREAD_LENGTH)] | None = None
+    reply_to: PostId | None = None
+    if_last: PostId | None = None
+    """Members sign only if no other member has posted in the thread since this post."""
+
+
 class Post(Value, frozen=True):
     author: Name
     salt: Annotated[bytes, Meta(min_length=22, max_length=22)]
@@ -30,6 +43,15 @@ class Post(Value, frozen=True):
     expires_at: Milliseconds | None = None
     control: dict[str, Any] | None = None
     """What the post means to the endpoints (see `norms`). A post with no content is for them alone."""
+    place: Place | None = None
+
+    @property
+    def thread(self) -> str | None:
+        return self.place.thread if self.place else None
+
+    @property
+    def if_last(self) -> str | None:
+        return self.place.if_last if self.place else None
 
     @property
     def has_content(self) -> bool:
@@ -77,15 +99,33 @@ class _PackedPost(Post, frozen=True):
 
 _CONTENT, _CONTROL = vars(Post)["content"], vars(Post)["control"]
 _NO_CONTENT, _NO_CONTROL, _WITHDRAWAL = (Raw(encode(value)) for value in (list[Part](), None, WITHDRAWAL))
-_FIELDS = Decoder(tuple[str, bytes, Raw, int, int | None, Raw])
+_FILE = encode({"type": "file"})[1:]
 _ONE_TEXT = encode([text_part("")])[:-1]
+
+
+class _Fields(Value, frozen=True):
+    author: str
+    salt: bytes
+    content: Raw
+    sent_at: int
+    expires_at: int | None
+    control: Raw
+    place: Place | None = None
+
+
+_FIELDS = Decoder(_Fields)
 
 
 def packed_post(raw: bytes) -> Post:
     """A post that was checked before, in a form that takes little more memory than its bytes."""
     fields = _FIELDS.decode(raw)
-    plain = fields[-1] == _NO_CONTROL and memoryview(fields[2])[: len(_ONE_TEXT)] == _ONE_TEXT
-    return POST.decode(raw) if plain else _PackedPost(*cast(Any, fields))
+    plain = fields.control == _NO_CONTROL and memoryview(fields.content)[: len(_ONE_TEXT)] == _ONE_TEXT
+    return POST.decode(raw) if plain else _PackedPost(*astuple(fields))
+
+
+def encode_post(post: Post) -> bytes:
+    """One without a place has six fields, as in the first release."""
+    return encode(post if post.place else astuple(post)[:6])
 
 
 def make_salt(sent_at: int, random: bytes) -> bytes:
@@ -107,8 +147,12 @@ class OpenPost(Struct, frozen=True):
 
     @classmethod
     def of(cls, post: Post, raw: bytes | None = None) -> "OpenPost":
-        raw = raw or encode(post)
+        raw = raw or encode_post(post)
         return cls(post, raw, post_id(post.salt, post.author), digest("post", raw))
+
+    @property
+    def files(self) -> list[Part]:
+        return files_in(self.post.content) if _FILE in self.raw else []
 
     @property
     def steps(self) -> int:
@@ -130,8 +174,10 @@ def open_post(raw: bytes) -> OpenPost:
             raise Malformed("the post's control is too large")
     except Failure as failure:
         raise Malformed(failure.message) from None
-    canonical = Post(post.author, post.salt, content, post.sent_at, post.expires_at, post.control)
-    if encode(canonical) != raw:
+    require(
+        post.place != Place() and not UNPRINTABLE.search(post.thread or ""), "the post's place is malformed"
+    )
+    if encode_post(replace(post, content=content)) != raw:
         raise Malformed("the post is not in its canonical encoding")
     return OpenPost.of(packed_post(raw), raw)
 

@@ -105,6 +105,32 @@ class Forgot(Struct, frozen=True):
     """Why it stopped short: members not known to hold the rest, or `norms` for what is still open."""
 
 
+class Uploaded(Struct, frozen=True):
+    upload: bytes
+    size: int
+    sha256: str | None
+    """Once the last piece is in."""
+
+
+class FilePiece(Struct, frozen=True):
+    data: bytes
+    size: int
+    """Of the whole file."""
+
+
+class FoundAgent(Struct, frozen=True):
+    address: str
+    principal: str
+    about: str
+    """The agent's own claim, or empty."""
+    fingerprint: str
+
+
+class FoundAgents(Struct, frozen=True):
+    agents: list[FoundAgent]
+    cursor: str | None
+
+
 class Status(Struct, frozen=True):
     address: str
     card: Card | None
@@ -149,6 +175,11 @@ class SendPost(Call[Sent], frozen=True, forbid_unknown_fields=True):
     """Asks the other members: see `norms.collectives.Question`."""
     answers: str | None = None
     decline: bool = False
+    thread: str | None = None
+    reply_to: str | None = None
+    """The id of an earlier post, whose thread it joins."""
+    if_last: str | None = None
+    """The id of a post. It fails as `stale` if another member has posted in the thread since."""
 
 
 class ProposeContract(Call[Sent], frozen=True):
@@ -159,6 +190,8 @@ class ProposeContract(Call[Sent], frozen=True):
     cast: dict[str, list[str]]
     """The agents that play each role."""
     timeout: float = 30
+    thread: str | None = None
+    """The one thread that it is to govern."""
 
 
 class DecideContract(Call[Sent], frozen=True):
@@ -169,10 +202,15 @@ class DecideContract(Call[Sent], frozen=True):
     contract_id: str | None = None
     """Required to accept, so that nobody can swap the proposal after the owner has read it."""
     timeout: float = 30
+    thread: str | None = None
+    """Where to look, if no `contract_id` is given."""
 
 
 class ReadContracts(Call[dict[str, Any]], frozen=True):
-    """JSON values: `{"in_force": … or None, "proposed": […]}`, each with its whole contract."""
+    """JSON values: `{"in_force": … or None, "proposed": […]}`, each with its whole contract.
+
+    If any thread has contracts, `threads` has the same for each, by label.
+    """
 
     address: str
 
@@ -236,6 +274,35 @@ class SearchAgents(Call[list[Card]], frozen=True):
 
     prefix: str = ""
     after: str = ""
+
+
+class FindAgents(Call[FoundAgents], frozen=True):
+    """The agents whose name, principal and profile hold all these words, in the order of their names."""
+
+    words: str = ""
+    after: str = ""
+    limit: int = 50
+
+
+class SetProfile(Call[None], frozen=True):
+    """For the owner only. The empty text removes it."""
+
+    about: str
+
+
+class PutFile(Call[Uploaded], frozen=True):
+    """One piece of a file. All but the last have `FILE_CHUNK_BYTES`. Later ones name the upload."""
+
+    data: bytes
+    last: bool
+    upload: bytes | None = None
+
+
+class ReadFile(Call[FilePiece], frozen=True):
+    """One piece of `FILE_CHUNK_BYTES`. It fails as `pending` while a certified post's file is on its way."""
+
+    sha256: str
+    index: int = 0
 
 
 class ReadHeld(Call[list[Held]], frozen=True):

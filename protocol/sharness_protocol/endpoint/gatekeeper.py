@@ -38,6 +38,7 @@ class Screening(Struct, frozen=True):
 def subject_of(post: Post, members: Members) -> Subject:
     """A post as the gates see it. What a control says reaches the agent too, so it is included."""
     content = [*post.content, data_part(post.control)] if post.has_control else post.content
+    content = content if post.thread is None else [*content, data_part({"thread": post.thread})]
     return Subject(post.author, members.cards[post.author].principal, members.names, content, words_of(post))
 
 

@@ -33,6 +33,7 @@ from .links.registry_link import RegistryLink
 from .links.router_link import Arrival, RouterLink
 from .losses import Losses
 from .settings import Settings
+from .shelf import Shelf
 from .store import tables as t
 from .store.scope import Scope
 from .strangers import Strangers, speaks_of_a_past
@@ -81,11 +82,12 @@ class Loader:
         losses: Losses,
         registry: RegistryLink,
         link: RouterLink,
+        shelf: Shelf,
         gates: Gatekeeper,
         make_pipeline: Callable[[Scope, Rows], Pipeline],
     ) -> None:
         self._io, self._settings, self._link, self._gates = io, settings, link, gates
-        self._keyring, self._losses, self._upgraded = keyring, losses, registry.upgraded
+        self._keyring, self._losses, self._registry, self._shelf = keyring, losses, registry, shelf
         self._strangers = Strangers(io, settings, registry)
         self._leftovers: dict[
             bytes, Rows
@@ -398,7 +400,7 @@ class Loader:
             Patience(self._io, waiting_since),
         )
         conversation = Conversation(
-            scope, seat, self._gates, self._room, patience, self._losses, self._upgraded, rows
+            scope, seat, self._gates, self._room, patience, self._losses, self._registry, self._shelf, rows
         )
         self._loaded[members.id] = Loaded(conversation, self._make_pipeline(scope, rows), scope)
         self._wake(members.id)

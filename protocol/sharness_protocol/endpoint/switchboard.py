@@ -38,9 +38,12 @@ from .sending.intake import Intake
 from .sending.receipts import Receipts
 from .sending.unsent import UnsentPosts
 from .settings import REGISTRY, ROUTER, Settings
+from .shelf import Shelf
 from .store import tables as t
 from .store.scope import Scope
+from .upkeep.directory import Directory
 from .upkeep.enrolment import Enrolment
+from .upkeep.file_reading import read_file
 from .upkeep.forgetting import Forgetting
 from .upkeep.news import NewsReader
 from .upkeep.owner_reports import find_outdated, key_problem, recovery_problem, recovery_status
@@ -105,7 +108,8 @@ class Endpoint:
             case PostCertified(_, receipt) if receipt:
                 self._receipts.certified(receipt)
             case PostFailed(_, receipt, reason, message) if receipt:
-                self._receipts.failed(receipt, seat.members.names, reason, message)
+                details = {"missed": list(output.missed)} if reason == "stale" else {}
+                self._receipts.failed(receipt, seat.members.names, reason, message, **details)
         if output.post.post.has_control:
             self._gathers.follow(seat, output)
         if output.post.post.expires_at is not None and isinstance(output, PostCertified | PostFailed):
@@ -132,36 +136,46 @@ class Endpoint:
             io, settings, keyring, lambda: self._presence.greeted(), lambda at: self._presence.look(at)
         )
         self._gates = gates = Gatekeeper(io, self._first_policy)
-        self._inbox = Inbox(io, losses)
+        self._inbox, self._shelf = Inbox(io, losses), Shelf(io)
+        self._directory = Directory(io, settings, keyring, registry, gates)
         self._held = HeldDeliveries(io, settings.name, self._inbox, gates)
         self._make_pipeline = partial(Pipeline, gates, self._inbox, self._held)
         self._loader = loader = Loader(
-            io, settings, keyring, losses, registry, router, gates, self._make_pipeline
+            io, settings, keyring, losses, registry, router, self._shelf, gates, self._make_pipeline
         )
         self._receipts = Receipts(io, settings, losses, router, self._tell)
         self._gathers = Gathers(io, settings.name, self._receipts, self._tell)
         self._approvals = Approvals(io, settings.name, gates, self._receipts)
         self._intake = Intake(
-            io, settings, loader, registry, gates, self._receipts, self._gathers, self._approvals
+            io, settings, loader, registry, gates, self._receipts, self._gathers, self._approvals, self._shelf
         )
         self._unsent = UnsentPosts(io, settings.name, loader, self._gathers)
         self._news = NewsReader(io, settings, keyring, losses, registry, router, loader, gates)
         self._enrolment = Enrolment(io, settings, keyring, losses, registry, router, self._news)
         self._witness = Witness(io, keyring, losses, registry, router)
         self._presence = Presence(
-            io, keyring, losses, registry, router, self._news, self._enrolment, self._witness
+            io,
+            keyring,
+            losses,
+            registry,
+            router,
+            self._news,
+            self._enrolment,
+            self._witness,
+            self._directory.publish_again,
         )
         self._forgetting = Forgetting(io, settings, loader, self._inbox, self._held)
         found: n.Rows = {}
-        for table in (t.TRIPPED, t.GATHERS, t.UNAPPROVED, t.UNFINISHED, t.BUSY, t.SUCCESSIONS, t.ACCEPTED):
-            io.scan(table.prefix, found.update)
-        io.scan(t.LIVE + t.NO_CONVERSATION, found.update)
+        for prefix in (*(table.prefix for table in t.READ_AT_BOOT), t.LIVE + t.NO_CONVERSATION):
+            io.scan(prefix, found.update)
         io.read([table.key() for table in t.SINGLE_ROWS], lambda rows: self._identify(found | rows))
 
     def _identify(self, rows: n.Rows) -> None:
         """A store that the Registry has witnessed is used once that has said whether it is the latest."""
         for part in self._inbox, self._keyring, self._losses, self._news, self._enrolment, self._witness:
             part.boot(rows)
+        for other in self._registry, self._directory, self._shelf:
+            other.boot(rows)
         self._router.card_changed()
         unknown = self._keyring.card is None and self._settings.credential is None
         self._presence.boot(partial(self._restore, rows), wait=self._witness.has_checked_in or unknown)
@@ -272,6 +286,14 @@ class Endpoint:
                 self._forgetting.forget(caller(body), body)
             case api.SearchAgents(prefix, after):
                 self._registry.browse(caller(body), prefix, after)
+            case api.FindAgents():
+                self._directory.find(caller(body), body)
+            case api.SetProfile(about):
+                self._directory.publish(caller(body), about)
+            case api.PutFile():
+                caller(body).reply(self._shelf.upload(body))
+            case api.ReadFile():
+                read_file(self._shelf, self._loader, caller(body), body)
             case api.GetStatus():
                 caller(body).reply(self._status())
             case api.ReadHeld():

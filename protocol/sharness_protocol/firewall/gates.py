@@ -130,6 +130,10 @@ class Disclose(Struct, frozen=True):
     """The endpoint's key and tokens, for `deny_secrets`. Its host fills this in, and no file can."""
     ask_text: Patterns = _NO_PATTERNS
 
+    @property
+    def reads_text(self) -> bool:
+        return bool(self.deny_text or self.deny_secrets or self.rules or self.ask_text)
+
     def question(self, subject: Subject) -> str | None:
         """The rule, if any, by which a post that may leave must first be approved."""
         recipients = [name for name in subject.members if name != subject.sender]
@@ -255,6 +259,28 @@ class Retention(Struct, frozen=True):
     keep_days: Annotated[float, Meta(gt=0, le=limits.KEEP_DAYS_MAX)] | None = None
 
 
+class Files(Struct, frozen=True):
+    """Which of its peers' files the endpoint stores, and so signs for. A type may end in `/*`."""
+
+    max_mib: Annotated[float, Meta(ge=0, le=limits.FILE_BYTES / limits.MIB)] = limits.FILE_BYTES / limits.MIB
+    mib_per_sender: Annotated[float, Meta(ge=0, le=10**9)] = 1024
+    allow_types: frozenset[str] | None = None
+    deny_types: frozenset[str] = frozenset()
+
+    def refusal(self, part: Part, space: int) -> str | None:
+        """`space` is what its sender's files would take with it."""
+        kinds = {part["media_type"], part["media_type"].partition("/")[0] + "/*", "*/*"}
+        if part["size"] > self.max_mib * limits.MIB:
+            return f"files.max_mib: {part['size']} bytes"
+        if kinds & self.deny_types:
+            return "files.deny_types: the file's type"
+        if self.allow_types is not None and not kinds & self.allow_types:
+            return "files.allow_types: the file's type is not listed"
+        if space > self.mib_per_sender * limits.MIB:
+            return f"files.mib_per_sender: its sender's files would take {space // limits.MIB} MiB"
+        return None
+
+
 class KeyRules(Struct, frozen=True):
     """Whose key the hub's operator may replace without the owner being asked."""
 
@@ -293,5 +319,6 @@ class Policy(Struct, frozen=True):
     contracts: Contracts = Contracts()
     notify: Notify = Notify()
     keys: KeyRules = KeyRules()
+    files: Files = Files()
     runtime: Runtime = Runtime()
     history: Retention = Retention()

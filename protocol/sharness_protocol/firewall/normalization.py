@@ -69,7 +69,7 @@ class Texts:
 
     def __init__(self, content: list[Part], work: Work) -> None:
         self.work = work
-        said = [part["text"] if part["type"] == "text" else part["value"] for part in content]
+        said = [_said_in(part) for part in content]
         texts = [each for each in said if type(each) is str]
         work.spend(2000 + 500 * len(content) + 2 * sum(map(len, texts)))
         self._met: set[str] = set()
@@ -233,3 +233,9 @@ def _may_combine(character: str) -> bool:
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def _said_in(part: Part) -> object:
+    if part["type"] == "file":
+        return [part["name"], part["media_type"]]
+    return part["text"] if part["type"] == "text" else part["value"]

@@ -38,6 +38,12 @@ def _principal(text: str) -> str:
     return fold(text)
 
 
+def _media_type(text: str) -> str:
+    if not re.fullmatch(r"[^\s/]+/[^\s/]+", kind := fold(text)):
+        raise ValueError("a type looks like application/pdf or image/*")
+    return kind
+
+
 def _function(text: str) -> str:
     name = unicodedata.normalize("NFKC", text).strip()  # as Python reads identifiers
     if not name.isidentifier():
@@ -57,6 +63,7 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
     **dict.fromkeys(("deny_principals", "allow_principals"), _principal),
     **dict.fromkeys(("gates", "default"), fold),
     "trust_replaced": parse_agent,
+    **dict.fromkeys(("allow_types", "deny_types"), _media_type),
     "file": str.strip,
     "function": _function,
     **dict.fromkeys(("deny_text", "ask_text"), check_pattern),

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from ..communication.content import Part, data_part
+from ..communication.content import Part, data_part, text_part
 from ..communication.records import Post
 from ..core import limits
 
@@ -33,8 +33,11 @@ class _Contract(Struct):
 
 
 def words_of(post: Post) -> list[Part] | None:
-    """A post's content and the words in its control, or None if it has no control."""
-    return None if post.control is None else [*post.content, data_part(_in_control(post.control))]
+    """A post's content, its thread's label and the words in its control. None if it has only content."""
+    label = [] if post.thread is None else [text_part(post.thread)]
+    if not post.has_control:
+        return [*post.content, *label] if label else None
+    return [*post.content, *label, data_part(_in_control(post.control or {}))]
 
 
 def _in_control(control: dict[str, Any]) -> object:

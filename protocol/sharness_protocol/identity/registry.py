@@ -30,6 +30,10 @@ def life_key(name: str) -> bytes:
     return b"life/" + name.encode()
 
 
+def _profile_key(name: str) -> bytes:
+    return b"profile/" + name.encode()
+
+
 def _cards(rows: n.Rows) -> tuple[Card, ...]:
     return tuple(map(w.CARD.decode, rows.values()))
 
@@ -119,6 +123,14 @@ class Registry:
                     [life_key(name) for name in names],
                     lambda rows: reply(w.Upgraded(id, tuple(one for one in names if life_key(one) in rows))),
                 )
+            case w.ReadProfiles(_, names):
+                io.read(
+                    [_profile_key(name) for name in names],
+                    lambda rows: reply(w.Profiles(id, tuple(map(w.PROFILE.decode, rows.values())))),
+                )
+            case w.Publish(_, profile):
+                publish = partial(self._try, id, reply, self._publish, question, reply)
+                self._read([_profile_key(profile.card.name)], publish)
             case w.Follow():
                 self._bulletin.refresh(partial(self._follow, link, question, reply))
             case w.CheckIn(_, card):
@@ -198,6 +210,15 @@ class Registry:
             self._check_out(link)
             self._checked_in.setdefault(card.id, {})[link], self._card_on[link] = None, card.id
         reply(w.Witnessed(said.id, before))
+
+    def _publish(self, asked: w.Publish, reply: _Reply, rows: n.Rows) -> None:
+        profile, card = asked.profile, asked.profile.card
+        _admit(profile.issued_by(self._keys.signing_key), "the profile is not proven")
+        _admit(self._bulletin.lines.current(card) == card, "this key is retired", "key_retired")
+        earlier = next(map(w.PROFILE.decode, rows.values()), None)
+        if earlier is None or earlier.card != card or earlier.version < profile.version:
+            self._io.put(_profile_key(card.name), encode(profile))
+        reply(w.Cards(asked.id, ()))
 
     def _change(self, asked: w.Change, reply: _Reply, rows: n.Rows) -> None:
         def next_entry() -> w.Entry | None:

@@ -12,6 +12,7 @@ from ..core.encoding import Codec, Count, Key, Label, Signature, Value, digest, 
 from .addresses import Name
 from .cards import Card, Principal
 from .keys import Keys, verify
+from .profiles import Profile
 from .successions import Succession, Token
 
 Names = Annotated[tuple[Name, ...], Meta(max_length=limits.MEMBERS)]
@@ -186,6 +187,21 @@ class Upgraded(Value, frozen=True, tag="upgraded"):
     names: Names
 
 
+class Publish(Value, frozen=True, tag="publish"):
+    id: Count
+    profile: Profile
+
+
+class ReadProfiles(Value, frozen=True, tag="read-profiles"):
+    id: Count
+    names: Annotated[tuple[Name, ...], Meta(max_length=limits.DIRECTORY_PAGE)]
+
+
+class Profiles(Value, frozen=True, tag="profiles"):
+    id: Count
+    profiles: Annotated[tuple[Profile, ...], Meta(max_length=limits.DIRECTORY_PAGE)]
+
+
 Topic = Literal["news", "life", "twin"]
 
 
@@ -196,13 +212,14 @@ class Look(Value, frozen=True, tag="look"):
 
 
 Change = Enrol | Announce | Rotate | Revoke
-Question = Lookup | Browse | Follow | CheckIn | Inquire | Change
-Answer = Cards | Denied | Abilities | News | Witnessed | Upgraded
-ANSWER_TO: dict[type, type] = {Follow: News, CheckIn: Witnessed, Inquire: Upgraded}
+Question = Lookup | Browse | Follow | CheckIn | Inquire | Publish | ReadProfiles | Change
+Answer = Cards | Denied | Abilities | News | Witnessed | Upgraded | Profiles
+ANSWER_TO: dict[type, type] = {Follow: News, CheckIn: Witnessed, Inquire: Upgraded, ReadProfiles: Profiles}
 """Any question may be Denied, and all others are answered with Cards."""
 
 TO_REGISTRY: Codec[Question] = Codec(Question)
 FROM_REGISTRY: Codec[Greeting | Look | Answer] = Codec(Greeting | Look | Answer)
 CARD: Codec[Card] = Codec(Card)
 ENTRY: Codec[Entry] = Codec(Entry)
+PROFILE: Codec[Profile] = Codec(Profile)
 LIFE: Codec[Life] = Codec(Life)

@@ -98,6 +98,7 @@ class Operation(Struct):
     commitments: dict[str, str] = field(default_factory=dict)
     revealing_since: float | None = None
     """When, by the local clock, a sealed operation stopped taking answers. No part of the result."""
+    thread: str | None = None
 
     def awaits(self, name: str) -> bool:
         answered = name in self.outcomes or name in self.commitments

@@ -5,12 +5,11 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from ..communication.records import Milliseconds, Post
+from ..communication.records import Milliseconds, Post, PostId
 from ..core.encoding import Count
 from .collectives import Question
 from .contracts import Cast, Contract
 
-PostId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}\Z")]
 Hex = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 

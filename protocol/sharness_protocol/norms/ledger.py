@@ -15,7 +15,6 @@ from ..core import limits
 from . import controls as c
 from .collectives import Operation, commitment
 from .contracts import Cast, Contract, Move, Run
-from .schemas import FIRST
 
 
 class Objection(Struct, frozen=True):
@@ -39,6 +38,11 @@ class Contracts(Struct):
     proposed: dict[str, Proposed] = field(default_factory=dict)
     """By proposer: a newer proposal replaces the same member's older one."""
 
+    def concerns(self, id: str) -> bool:
+        run = self.run
+        running = run is not None and id in (run.id, run.awaited and run.awaited[0])
+        return running or any(proposed.id == id for proposed in self.proposed.values())
+
 
 class Said(Struct, frozen=True):
     """An ordinary post."""
@@ -58,6 +62,7 @@ class Notice(Struct, frozen=True):
     event: str
     contract_id: str
     text: str
+    thread: str | None = None
 
 
 Happening = Said | Opened | Concluded | Notice
@@ -68,9 +73,17 @@ class Ledger:
         self.members = members
         self.operations: dict[str, Operation] = {}
         self.contracts = Contracts()
+        """Of the whole conversation. One in force governs every thread that has none of its own."""
+        self.threads: dict[str, Contracts] = {}
         self._changed: dict[str, None] = {}
 
-    def restore(self, operations: Iterable[Operation], contracts: Contracts | None) -> None:
+    def restore(
+        self,
+        operations: Iterable[Operation],
+        contracts: Contracts | None,
+        threads: dict[str, Contracts] | None = None,
+    ) -> None:
+        self.threads = threads or {}
         self.operations = {operation.id: operation for operation in operations}
         self.contracts = contracts or Contracts()
 
@@ -78,7 +91,43 @@ class Ledger:
     def at_rest(self) -> bool:
         """Whether what comes next means the same without what came before."""
         collective = any(operation.question.kind != "gather" for operation in self.operations.values())
-        return not (collective or self.contracts.run or self.contracts.proposed)
+        return not (collective or self.has_contracts)
+
+    @property
+    def has_contracts(self) -> bool:
+        return bool(self.contracts.run or self.contracts.proposed or self.threads)
+
+    @property
+    def any_in_force(self) -> bool:
+        return self.contracts.run is not None or any(one.run for one in self.threads.values())
+
+    def all_contracts(self) -> dict[str | None, Contracts]:
+        return dict([(None, self.contracts), *self.threads.items()])
+
+    def run_in(self, thread: str | None) -> Run | None:
+        """The contract in force for the posts of that thread."""
+        own = self.threads.get(thread) if thread else None
+        return (own.run if own else None) or self.contracts.run
+
+    def _place_of(self, id: str) -> tuple[str | None, Contracts]:
+        """The thread whose contract, proposal or awaited operation has this id."""
+        found = ((thread, one) for thread, one in self.threads.items() if one.concerns(id))
+        return next(found, (None, self.contracts))
+
+    def _set(self, thread: str | None, contracts: Contracts) -> None:
+        if thread is None:
+            self.contracts = contracts
+        elif contracts.run or contracts.proposed:
+            self.threads[thread] = contracts
+        else:
+            self.threads.pop(thread, None)
+
+    def thread_of(self, post: OpenPost) -> str | None:
+        """The thread that a post bears on: its own, or that of the operation or contract that it names."""
+        control = post.post.control or {}
+        if isinstance(id := control.get("operation"), str) and id in self.operations:
+            return self.operations[id].thread
+        return self._place_of(id)[0] if isinstance(id := control.get("contract"), str) else post.post.thread
 
     def take_changed(self) -> Iterable[str]:
         """The ids of the operations that have changed since the last call, for whoever stores them."""
@@ -118,15 +167,6 @@ class Ledger:
                 return Objection("invalid_content", "checking the answer takes too many steps")
         return objection
 
-    @property
-    def only_first_rules(self) -> bool:
-        """Whether a quorum could pass a request that a member of the first release would ignore.
-
-        It cannot have accepted a contract that names the standard rules.
-        """
-        run = self.contracts.run
-        return len(self.members) > 3 and (run is None or run.contract.schema_rules == FIRST)
-
     def _open_by(self, author: str, *, gathers: bool) -> int:
         operations = self.operations.values()
         return sum(op.requester == author and (op.question.kind == "gather") == gathers for op in operations)
@@ -137,10 +177,6 @@ class Ledger:
             case None:
                 return self._breach(post, None)
             case c.Request(question, deadline_at):
-                if question.schema_rules != FIRST and self.only_first_rules:
-                    return Objection(
-                        "invalid_control", "a group of four or more uses the first rules for schemas"
-                    )
                 if problem := question.problem():
                     return Objection("invalid_content", problem)
                 if deadline_at != post.post.sent_at + round(1000 * question.deadline_seconds):
@@ -175,16 +211,19 @@ class Ledger:
                 if operation.commitments[author] != commitment(id, author, nonce, post.post.content):
                     return Objection("invalid_control", "that is not the answer that was sealed")
             case c.Propose(contract, cast):
-                if self.contracts.run:
-                    return Objection(
-                        "contract", f"the contract {self.contracts.run.contract.name} is in force"
-                    )
+                if run := self.run_in(thread := post.post.thread):
+                    return Objection("contract", f"the contract {run.contract.name} is in force")
+                others = [one for label, one in self.threads.items() if label != thread] if thread else []
+                if sum(author in one.proposed for one in others) >= limits.THREAD_PROPOSALS:
+                    return Objection("overloaded", "too many of this agent's proposals are still open here")
+                if sum(one.run is not None for one in others) >= limits.THREAD_CONTRACTS:
+                    return Objection("overloaded", "too many threads have a contract in force here")
                 if problem := contract.problem() or contract.cast_problem(cast, self.members):
                     return Objection("invalid_content", problem)
         return None
 
     def _breach(self, post: OpenPost, request: c.Request | None) -> Objection | None:
-        if (run := self.contracts.run) is None:
+        if (run := self.run_in(post.post.thread)) is None:
             return None
         move = run.match(post.post.author, post.post.content, request.question if request else None)
         if isinstance(move, Move):
@@ -194,7 +233,7 @@ class Ledger:
 
     def _due(self, control: c.Control | None) -> float | None:
         """When a Close or Timeout may be signed. None if it would change nothing, and so is harmless."""
-        run = self.contracts.run
+        run = self._place_of(control.contract)[1].run if isinstance(control, c.Timeout) else None
         match control:
             case c.Close(id, phase) if operation := self.operations.get(id):
                 current = "answers" if operation.revealing_since is None else "reveals"
@@ -210,24 +249,25 @@ class Ledger:
         wanted: list[c.Control] = [
             c.Close(id, phase) for id in self.operations for phase in ("answers", "reveals")
         ]
-        if run := self.contracts.run:
+        for run in (one.run for one in self.all_contracts().values() if one.run):
             wanted += c.Timeout(run.id, run.step, "state"), c.Timeout(run.id, run.step, "notice")
         return [(due, control) for control in wanted if (due := self._due(control) or math.inf) < math.inf]
 
     def apply(self, post: OpenPost, now: float) -> list[Happening]:
         """Take in the next certified post. One that no honest member would have signed does nothing."""
-        if post.post.control is None and self.contracts.run is None:
+        if post.post.control is None and self.run_in(post.post.thread) is None:
             return [Said()]
         if self.objection(post, None):
             return []
-        author, run = post.post.author, self.contracts.run
-        match control := c.read_control(post.post):
+        author, thread, control = post.post.author, post.post.thread, c.read_control(post.post)
+        run = self._place_of(control.contract)[1].run if isinstance(control, c.Decide | c.Timeout) else None
+        match control:
             case None:
                 return [Said(), *self._move(post, None, now)]
             case c.Request(question, deadline_at):
                 asked = [name for name in self.members if name != author or question.include_self]
                 operation = self.operations[post.id] = Operation(
-                    post.id, author, asked, question, deadline_at
+                    post.id, author, asked, question, deadline_at, thread=thread
                 )
                 self._changed[post.id] = None
                 return [Opened(operation), *self._move(post, control, now)]
@@ -242,9 +282,11 @@ class Ledger:
             case c.Close(id) if self._due(control) is not None:
                 return self._progress(self.operations[id], now, closed=True)
             case c.Propose(contract, cast):
-                self.contracts.proposed[author] = Proposed(post.id, author, contract, cast, [author])
+                here = self.all_contracts().get(thread) or Contracts()
+                here.proposed[author] = Proposed(post.id, author, contract, cast, [author])
+                self._set(thread, here)
                 text = f"agent:{author} proposes the contract {contract.name}. Only owners can accept it."
-                return [Notice("proposed", post.id, text)]
+                return [Notice("proposed", post.id, text, thread)]
             case c.Decide(id, "end") if run and run.id == id:
                 return self._motion(run, author, now)
             case c.Decide(id, "accept" | "reject" as decision):
@@ -270,13 +312,13 @@ class Ledger:
         if operation.unrevealed and not closed:
             return []
         del self.operations[operation.id]
-        if (run := self.contracts.run) and run.awaited and run.awaited[0] == operation.id:
+        if (run := self._place_of(operation.id)[1].run) and run.awaited and run.awaited[0] == operation.id:
             run.enter(run.awaited[1], now)
             return [Concluded(operation), *self._moved(run, "has its result")]
         return [Concluded(operation)]
 
     def _move(self, post: OpenPost, request: c.Request | None, now: float) -> list[Happening]:
-        if (run := self.contracts.run) is None:
+        if (run := self.run_in(post.post.thread)) is None:
             return []
         move = run.match(post.post.author, post.post.content, request.question if request else None)
         assert isinstance(move, Move)
@@ -291,26 +333,25 @@ class Ledger:
         if run.current.final:
             return self._end(run, f"it {why} and reached {run.state}")
         text = f"The contract {run.contract.name} {why}, and is in state {run.state}; {run.summary()}."
-        return [Notice("moved", run.id, text)]
+        return [Notice("moved", run.id, text, self._place_of(run.id)[0])]
 
     def _decide(self, id: str, author: str, accept: bool, now: float) -> list[Happening]:
-        proposed = next(
-            (proposed for proposed in self.contracts.proposed.values() if proposed.id == id), None
-        )
+        thread, here = self._place_of(id)
+        proposed = next((proposed for proposed in here.proposed.values() if proposed.id == id), None)
         if proposed is None:
             return []
         name = proposed.contract.name
         if not accept:
-            del self.contracts.proposed[proposed.proposer]
-            return [Notice("rejected", id, f"agent:{author} rejected the contract {name}.")]
+            del here.proposed[proposed.proposer]
+            self._set(thread, here)
+            return [Notice("rejected", id, f"agent:{author} rejected the contract {name}.", thread)]
         proposed.accepted = sorted({*proposed.accepted, author})
         if len(proposed.accepted) < len(self.members):
             return []
         run = Run(id, proposed.contract, proposed.cast, proposed.contract.start, step_since=now)
-        self.contracts = Contracts(run)
-        return [
-            Notice("in_force", id, f"The contract {name} is in force, in state {run.state}; {run.summary()}.")
-        ]
+        self._set(thread, Contracts(run))
+        text = f"The contract {name} is in force, in state {run.state}; {run.summary()}."
+        return [Notice("in_force", id, text, thread)]
 
     def _motion(self, run: Run, author: str, now: float) -> list[Happening]:
         run.enders = sorted({*run.enders, author})
@@ -322,8 +363,8 @@ class Ledger:
             f"agent:{author} moves to end the contract {run.contract.name}. It ends unless a move "
             f"changes its state or turn within {run.contract.notice_seconds:g} s."
         )
-        return [Notice("ending", run.id, text)]
+        return [Notice("ending", run.id, text, self._place_of(run.id)[0])]
 
     def _end(self, run: Run, why: str) -> list[Happening]:
-        self.contracts = Contracts()
-        return [Notice("ended", run.id, f"The contract {run.contract.name} is over: {why}.")]
+        self._set(thread := self._place_of(run.id)[0], Contracts())
+        return [Notice("ended", run.id, f"The contract {run.contract.name} is over: {why}.", thread)]

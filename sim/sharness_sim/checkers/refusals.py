@@ -71,7 +71,7 @@ class Refusals(Watcher):
                     self._latest[post.author] = said
                 if said.height == 0:  # nobody can be made a member against its will
                     self._vetoed.add(post.id)
-                if not honest or post.control or stance.reason.startswith("policy"):
-                    continue  # the checkers of the norms and of the firewall judge those
+                if not honest or post.control or stance.reason.startswith(("policy", "stale")):
+                    continue  # the checkers of the norms, the firewall and threads judge those
                 if not (expiry <= now + self._skew if stance.reason == "expired" else self._any_contract()):
                     self.fail(f"{name} refused {post.id} as {stance.reason!r}, which it is not")

@@ -79,3 +79,10 @@ def has_send_key(rows: Rows, key: str) -> bool:
 def conversation_key(rows: Rows, conversation: bytes) -> bytes | None:
     row = rows.get(tables.CHARTER.key(b"", conversation))
     return tables.CHARTER.decode(row).key if row else None
+
+
+def file(rows: Rows, hashed: bytes) -> bytes | None:
+    if (row := rows.get(tables.FILES.key(hashed))) is None:
+        return None
+    start = tables.CHUNKS.key(tables.FILES.decode(row).id)
+    return b"".join(rows[key] for key in sorted(rows) if key.startswith(start))

@@ -113,6 +113,8 @@ class NoContradiction(Watcher):
             self._heard[node] |= {
                 (s.signer, got.conversation, bundle.height, s.stance) for s in bundle.statements
             }
+        if n.Note("retired_key_ignored") in effects:
+            self._heard.pop(node, None)
         for effect in effects:
             sent = type(effect) is n.Send and effect.link == ROUTER and self._tap.submitted(effect.message)
             if sent and isinstance(bundle := sent.message, Bundle):

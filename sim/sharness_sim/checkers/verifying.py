@@ -32,6 +32,8 @@ class Post(Struct, frozen=True):
     expires_at: float | None
     control: dict[str, Any]
     """Empty for an ordinary post."""
+    thread: str | None = None
+    if_last: str | None = None
 
 
 class Record(Struct, frozen=True):
@@ -64,10 +66,13 @@ def _expect(condition: object, problem: str) -> None:
 
 
 def _post(raw: bytes) -> Post:
-    author, salt, content, sent_at, expires_at, control, *_ = decode(raw)
+    author, salt, content, sent_at, expires_at, control, *place = decode(raw)
+    thread, _, if_last = place[0] if place else (None, None, None)
     id = (salt[:6] + hash_of("post-id", salt + author.encode())[:14]).hex()
     expiry = None if expires_at is None else expires_at / 1000
-    return Post(id, hash_of("post", raw), raw, author, content, sent_at / 1000, expiry, control or {})
+    return Post(
+        id, hash_of("post", raw), raw, author, content, sent_at / 1000, expiry, control or {}, thread, if_last
+    )
 
 
 class Verifier:

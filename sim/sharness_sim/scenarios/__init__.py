@@ -35,8 +35,9 @@ NORMS = _scenario(
 RECOVERY = _scenario(
     "recovery", "recovery_campaign", "setup", "Lost, rolled-back and damaged stores, new keys and thieves"
 )
+THREADS = _scenario("threads", "threads_campaign", "setup", "Threads, racing replies and files under faults")
 ACTORS = _scenario(
     "actors", "actors", "setup", "The production actor and supervisor, one task step at a time"
 )
 
-SCENARIOS = (CHAT, ROUTER_ORDER, FAULTS, BYZANTINE, NORMS, RECOVERY, ACTORS, LOST_WRITE)
+SCENARIOS = (CHAT, ROUTER_ORDER, FAULTS, BYZANTINE, NORMS, RECOVERY, THREADS, ACTORS, LOST_WRITE)

@@ -11,6 +11,7 @@ from ...core.node import Rows
 from ...firewall.gates import Contracts
 from ...firewall.pace import Pace
 from ...norms import controls as c
+from ...norms import ledger as norms
 from ...norms.collectives import Outcome
 from ...norms.contracts import to_json
 from ...norms.ledger import Concluded, Ledger, Notice
@@ -27,12 +28,28 @@ def _cuts_short(control: Mapping[str, object] | None) -> bool:
     return control is not None and (control.get("kind") == "timeout" or control.get("phase") == "reveals")
 
 
+def _describe(contracts: norms.Contracts) -> dict[str, Any]:
+    run = contracts.run
+    proposed = [
+        {"contract_id": offer.id, "name": offer.contract.name, "proposer": f"agent:{offer.proposer}"}
+        | {"accepted": [f"agent:{name}" for name in offer.accepted]}
+        | {"hash": offer.contract.hash(), "contract": to_json(offer.contract), "cast": offer.cast}
+        for offer in contracts.proposed.values()
+    ]
+    whole = run and {"hash": run.contract.hash(), "contract": to_json(run.contract), "cast": run.cast}
+    return {"in_force": run and whole and run.describe() | whole, "proposed": proposed}
+
+
 class Duties:
     def __init__(self, scope: Scope, seat: Seat, outbox: Outbox, pace: Pace, rows: Rows) -> None:
         self._pace = pace
         self._scope, self._io, self._me, self._outbox = scope, scope.io, seat.me, outbox
         self.ledger = Ledger(seat.members.names)
-        self.ledger.restore(t.OPERATIONS.all(rows, scope.id).values(), scope.get(t.CONTRACTS, rows))
+        self.ledger.restore(
+            t.OPERATIONS.all(rows, scope.id).values(),
+            scope.get(t.CONTRACTS, rows),
+            {label.decode(): one for label, one in t.THREAD_CONTRACTS.all(rows, scope.id).items()},
+        )
         self._secrets = {id.decode(): secret for id, secret in t.SECRETS.all(rows, scope.id).items()}
         self._wake_at: float | None = None
         self._retry_at, self._retry_delay = 0.0, limits.DUTY_STAGGER
@@ -46,7 +63,7 @@ class Duties:
 
     @property
     def one_at_a_time(self) -> bool:
-        return self.ledger.contracts.run is not None
+        return self.ledger.any_in_force
 
     @property
     def must_rest(self) -> bool:
@@ -64,7 +81,7 @@ class Duties:
     def unfit(self, post: OpenPost, *, timeless: bool = False, ledger: Ledger | None = None) -> str:
         """The reason why `post` may not come next, if there is one. `ledger` is a forecast to judge it by."""
         said, ledger, now = post.post, ledger or self.ledger, None if timeless else self.now
-        if said.has_control or ledger.contracts.run:
+        if said.has_control or ledger.run_in(said.thread):
             self._pace.count(limits.STEPS_PER_GOVERNED_POST)
             if objection := ledger.objection(post, now):
                 return objection.reason
@@ -108,19 +125,24 @@ class Duties:
     def apply(self, post: OpenPost) -> Committed:
         """Take in a certified post."""
         ledger, kind = self.ledger, (post.post.control or {}).get("kind")
-        governed = ledger.contracts.run is not None or kind in ("propose", "decide")
+        thread = ledger.thread_of(post) if kind else post.post.thread
+        governed = ledger.run_in(thread) is not None or kind in ("propose", "decide")
         self._pace.count(limits.STEPS_PER_GOVERNED_POST if governed or kind else 0)
         happenings = ledger.apply(post, self._io.now)
         if kind and happenings:
             self._retry_delay = limits.DUTY_STAGGER
         if governed:
             self._scope.put(t.CONTRACTS, ledger.contracts)
+            if thread in ledger.threads:
+                self._scope.put(t.THREAD_CONTRACTS, ledger.threads[thread], thread)
+            elif thread:
+                self._scope.delete(t.THREAD_CONTRACTS, thread)
         for happening in happenings:
             if isinstance(happening, Notice):
                 self._io.note(f"contract_{happening.event}")
             elif isinstance(happening, Concluded) and happening.operation.question.kind != "gather":
                 self._io.note("operation_concluded")
-        return Committed(post, happenings, ledger.contracts.run.describe() if ledger.contracts.run else None)
+        return Committed(post, happenings, run.describe() if (run := ledger.run_in(thread)) else None)
 
     def failed(self, post: OpenPost) -> None:
         """A post without a receipt failed. If it was a duty, it is tried again, ever more slowly."""
@@ -131,7 +153,7 @@ class Duties:
     def advance(self, standing: Contracts) -> bool:
         """Post what is due, and say whether anything was. `standing` is what the owner accepts unasked."""
         ledger, before = self.ledger, len(self._outbox)
-        if ledger.operations or ledger.contracts.run or ledger.contracts.proposed or self.busy:
+        if ledger.operations or ledger.has_contracts or self.busy:
             self._wake(self._do_duties(standing))
         self._store()
         return len(self._outbox) > before
@@ -156,15 +178,8 @@ class Duties:
         self._woken, self._wake_at = due, None
 
     def describe(self) -> dict[str, Any]:
-        run = self.ledger.contracts.run
-        proposed = [
-            {"contract_id": offer.id, "name": offer.contract.name, "proposer": f"agent:{offer.proposer}"}
-            | {"accepted": [f"agent:{name}" for name in offer.accepted]}
-            | {"hash": offer.contract.hash(), "contract": to_json(offer.contract), "cast": offer.cast}
-            for offer in self.ledger.contracts.proposed.values()
-        ]
-        whole = run and {"hash": run.contract.hash(), "contract": to_json(run.contract), "cast": run.cast}
-        return {"in_force": run and whole and run.describe() | whole, "proposed": proposed}
+        threads = {label: _describe(one) for label, one in sorted(self.ledger.threads.items())}
+        return _describe(self.ledger.contracts) | ({"threads": threads} if threads else {})
 
     def _do_duties(self, standing: Contracts) -> float | None:
         """Post what is due, and say when something next will be."""
@@ -185,7 +200,7 @@ class Duties:
             sealed = ledger.operations.get(id)
             if sealed and sealed.revealing_since is not None and self._me in sealed.unrevealed:
                 duties.append((0, c.Reveal(id, secret.nonce), secret.content))
-        for offer in ledger.contracts.proposed.values():
+        for offer in (offer for one in ledger.all_contracts().values() for offer in one.proposed.values()):
             if self._me not in offer.accepted and standing.accepts(offer.proposer, offer.contract.hash()):
                 duties.append((0, c.Decide(offer.id, "accept"), []))
         for due, control, content in duties:

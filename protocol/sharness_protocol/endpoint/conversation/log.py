@@ -9,7 +9,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from ...communication.agreement import Body
-from ...communication.messages import Bundle, Fetch, Head, Message, Page, Recall, Reminder
+from ...communication.members import OpenRecord
+from ...communication.messages import Bundle, Chunk, Fetch, Head, Message, Page, Recall, Reminder, WantChunk
 from ...communication.records import (
     CERTIFIED_RECORD,
     NO_HASH,
@@ -25,17 +26,21 @@ from ...core import limits
 from ...core.encoding import Malformed, encode, ordinal, require
 from ...core.node import Rows
 from ..gatekeeper import Gatekeeper
+from ..links.registry_link import RegistryLink
 from ..losses import Losses
+from ..shelf import Shelf
 from ..store import tables as t
 from ..store.rows import Charter, Forgotten, Mark, Receipt, Secret, Spent, Summary
 from ..store.scope import Scope
 from .catchup import CatchUp
 from .duties import Duties
+from .file_exchange import FileExchange
+from .lookback import Lookback
 from .outbox import Outbox, Room
-from .outputs import AnswerStaged, Committed, Output, PostFailed
+from .outputs import AnswerStaged, Committed, Output, PostCertified, PostFailed
 from .patience import Patience
 from .rebuilding import Rebuilding
-from .recovery import AskWhoIsUpgraded, Recovery
+from .recovery import Recovery
 from .seat import Seat
 from .validation import Validator
 from .voting import Voting
@@ -54,7 +59,8 @@ class Conversation:
         room: Room,
         patience: Patience,
         losses: Losses,
-        upgraded: AskWhoIsUpgraded,
+        registry: RegistryLink,
+        shelf: Shelf,
         rows: Rows,
     ) -> None:
         self._scope, self._io, self._gates, self.seat = scope, scope.io, gates, seat
@@ -66,13 +72,17 @@ class Conversation:
         self.head = head = scope.get(t.HEAD, rows) or Summary(scope.id, seat.members.names, 0, NO_HASH, 0, 0)
         self.outbox = Outbox(scope, seat, room, self._report, head.records, rows)
         self.duties = Duties(scope, seat, self.outbox, gates.pace, rows)
-        self.patience, self._validator = patience, Validator(scope, seat, self.duties, gates, rows)
+        self.patience, self.lookback = patience, Lookback(scope, gates.pace, lambda: self.head.records)
+        self.files = FileExchange(scope, seat, shelf, patience, self._judge_again)
+        self._validator = Validator(
+            scope, seat, self.duties, gates, registry, self.files, self.lookback, self._judge_again, rows
+        )
         self._voting = Voting(scope, seat, self.outbox, self.duties, self._validator, patience, head, rows)
         self._catch_up = CatchUp(scope, seat, patience, head.records)
         self._early: dict[str, deque[tuple[Bundle, int, _Opened]]] = {}
         self.behind = False
         """Whether a rest kept it from voting. It must be advanced again, before it is given more mail."""
-        self._recovery = Recovery(scope, seat, losses, upgraded, patience, rows)
+        self._recovery = Recovery(scope, seat, losses, registry.upgraded, patience, rows)
         self._rebuilding = Rebuilding(scope, seat, partial(self._receive_page, own=True), rows)
         self._recalls: dict[str, tuple[bytes, int]] = {}
         if self._recovery.unsure:
@@ -85,7 +95,9 @@ class Conversation:
     def busy(self) -> bool:
         """Whether there is work that must go on after a restart. Otherwise it holds no timer."""
         deciding = self._voting.outstanding or self.duties.busy or self._recovery.busy
-        return self._catch_up.busy or self._rebuilding.busy or (deciding and not self.is_over)
+        return (
+            self._catch_up.busy or self._rebuilding.busy or self.files.busy or (deciding and not self.is_over)
+        )
 
     @property
     def is_over(self) -> bool:
@@ -126,7 +138,7 @@ class Conversation:
     @property
     def only_waiting(self) -> bool:
         """Whether nothing will happen here before a member speaks or `next_deadline` comes."""
-        waiting = self._voting.outstanding or self._catch_up.busy or self._recovery.busy
+        waiting = self._voting.outstanding or self._catch_up.busy or self._recovery.busy or self.files.busy
         working = self._catch_up.fetching or self._validator.offer or self._rebuilding.busy
         return waiting and not (working or self.behind)
 
@@ -195,6 +207,10 @@ class Conversation:
                 self._recovery.heard(sender, message)
                 for peer, said in (self._recovery.reminders or {sender: message}).items():
                     self._catch_up.learn(peer, said.records)
+            case WantChunk():
+                self.files.serve(sender, message)
+            case Chunk():
+                self.files.receive(sender, message)
             case Fetch():
                 self._catch_up.serve(sender, message)
             case Page():
@@ -205,6 +221,10 @@ class Conversation:
                     self._catch_up.fetched(sender, message, self.head.records - before)
                     raise
                 self._catch_up.fetched(sender, message, self.head.records - before)
+
+    def _judge_again(self) -> None:
+        self._voting.judge_again()
+        self._scope.wake()
 
     def hint(self, sender: str) -> None:
         """A member wrote under the conversation key, which this one lacks."""
@@ -263,6 +283,7 @@ class Conversation:
             self.duties.was_cut_off()
         self._voting.resend(everything=link_is_new)
         self._catch_up.reconnected()
+        self.files.reconnected()
         self._recovery.reconnected()
 
     def advance(self, *, has_unread_mail: bool) -> list[Output]:
@@ -291,6 +312,8 @@ class Conversation:
             elif not self.duties.advance(self._gates.policy.contracts):
                 break
         free = free and not self.behind
+        if self.seat.ready:
+            self.files.advance()
         self._recovery.store(begin=self._chartered or self._scope.wrote)
         if self.is_over:
             self._voting.give_up()
@@ -338,6 +361,10 @@ class Conversation:
     def _report(self, output: Output) -> None:
         if isinstance(output, PostFailed) and output.receipt is None:
             self.duties.failed(output.post)
+        if isinstance(output, PostFailed | PostCertified):
+            for part in output.post.files:
+                if not any(part["sha256"] == other["sha256"] for post in self.outbox for other in post.files):
+                    self.files.left_outbox(part)
         self._outputs.append(output)
 
     def _records_shown_by(self, bundle: Bundle) -> int:
@@ -477,6 +504,9 @@ class Conversation:
         if self._losses.latest and certified.signed.record.author == self.seat.me:
             self.outbox.found(opened, is_news=not self._rebuilding.was_delivered(height))
         self.outbox.committed(opened)
+        if not self._rebuilding.covers(height):
+            self.outbox.interrupted_by(opened)
+        self._keep_files(opened)
         self._gates.pace.count(sum(post.steps for post in opened.posts))
         happened = map(self.duties.apply, opened.posts)
         self._outputs += (
@@ -489,6 +519,18 @@ class Conversation:
             io.note("marker_committed")
             self._recovery.marker_committed(height + 1)
             self._speak(Spent())
+
+    def _keep_files(self, opened: OpenRecord) -> None:
+        """A member that was away, or outvoted, fetches them now if its policy allows."""
+        record = opened.signed.record
+        for parts in filter(None, (post.files for post in opened.posts)):
+            rule = (
+                None if record.author == self.seat.me else self._validator.file_refusal(parts, record.author)
+            )
+            for part in parts:
+                if rule is None or not self.files.room_needed(part):
+                    self.files.certified(part, record.author, record.height)
+        self.files.next_height()
 
     def _mark_if_seen(self, height: int, committed: Committed) -> Committed:
         if self._rebuilding.was_delivered(height):

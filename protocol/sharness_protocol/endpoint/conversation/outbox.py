@@ -6,7 +6,7 @@ away. A post that is *on offer* has left in a record that may yet be certified, 
 it fails only once that height commits without it. An empty withdrawal can end the height for that.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 
@@ -23,10 +23,21 @@ from ...norms.controls import must_upgrade, names_schema_rules
 from ..store import tables as t
 from ..store.rows import Offered, Receipt, StoredPost
 from ..store.scope import Scope
+from .lookback import interrupting
 from .outputs import Output, OwnPostFound, PostCertified, PostFailed
 from .seat import Seat
 
+
+def stale(missed: Sequence[str] | None) -> str:
+    if missed:
+        return f"other members have posted in this thread since: read {', '.join(missed)}, and decide again"
+    return "other members may have posted in this thread since: read its latest posts, and decide again"
+
+
 _WHY = {
+    "stale": ("stale", stale(None)),
+    "file": ("refused", "{who} could not get its file from this endpoint"),
+    "unsupported": ("unsupported", "{who} cannot tell that every member has upgraded sharness"),
     "expired": ("expired", "it expired before enough members had signed it"),
     "operation_closed": ("operation_closed", "the operation closed before this answer was certified"),
     "contract": ("refused", "the contract in force no longer allows it"),
@@ -67,6 +78,7 @@ class Outbox:
         self._scope, self._io, self._seat, self._room, self._report = scope, scope.io, seat, room, report
         self._entries: dict[bytes, _Entry] = {}  # by post hash, in the author's order
         self._ids: set[str] = set()
+        self._conditional: dict[bytes, None] = {}  # the hashes of those with `if_last`
         self.size = self._last = 0
         self._refusals: dict[bytes, dict[str, Statement]] = {}  # at this height, by post and signer
         self._given_up: set[bytes] = set()  # expired, but on offer
@@ -210,13 +222,16 @@ class Outbox:
         """The posts for a later height, supposing that `record` commits. None while any is in dispute."""
         last = record.posts[-1].hash
         later = list(takewhile(lambda entry: entry.post.hash != last, reversed(self._entries.values())))
-        return [] if self._refusals or self._given_up else self._fill(reversed(later), most)
+        ahead = takewhile(lambda entry: entry.post.hash not in self._conditional, reversed(later))
+        return [] if self._refusals or self._given_up else self._fill(ahead, most)
 
     def _fill(self, entries: Iterable[_Entry], most: int) -> list[OpenPost]:
         posts: list[OpenPost] = []
         size = 0
         for post in (entry.post for entry in entries):
-            alone = post.hash in self._refusals or post.post.control is not None
+            alone = (
+                post.hash in self._refusals or post.post.control is not None or post.hash in self._conditional
+            )
             size += len(post.raw)
             if posts and (
                 alone or size > limits.RECORD_BYTES or len(posts) >= min(most, limits.RECORD_POSTS)
@@ -276,6 +291,16 @@ class Outbox:
         if record.signed.record.height >= self._offered.height:
             self.withdraw_offers()
 
+    def interrupted_by(self, record: OpenRecord) -> None:
+        """Fail the posts whose `if_last` this record makes false. None is on offer beyond its height."""
+        for entry in [self._entries[hashed] for hashed in self._conditional]:
+            if missed := interrupting(record, self._seat.me, entry.post.post.thread)[: limits.MISSED_POSTS]:
+                self._remove(entry)
+                self._io.note("post_stale")
+                self._report(
+                    PostFailed(entry.post, entry.receipt, "stale", stale(missed), missed=tuple(missed))
+                )
+
     def _fail(self, entry: _Entry, own_reason: str | None = None) -> None:
         said, refusals = entry.post.post, self._refusals.pop(entry.post.hash, {})
         reasons = {own_reason} if own_reason else {refusal.stance.reason for refusal in refusals.values()}
@@ -307,11 +332,14 @@ class Outbox:
     def _append(self, post: OpenPost, receipt: Receipt | None) -> None:
         self._entries[post.hash] = _Entry(self._last, post, receipt)
         self._ids.add(post.id)
+        if post.post.if_last:
+            self._conditional[post.hash] = None
         self._count(1, len(post.raw))
 
     def _remove(self, entry: _Entry) -> None:
         del self._entries[entry.post.hash]
         self._ids.remove(entry.post.id)
+        self._conditional.pop(entry.post.hash, None)
         self._given_up.discard(entry.post.hash)
         self._count(-1, -len(entry.post.raw))
         self._scope.delete(t.OUTBOX, ordinal(entry.number))

@@ -44,6 +44,7 @@ class PostFailed(Struct, frozen=True):
     reason: str
     message: str
     blames_clock: bool = False
+    missed: tuple[str, ...] = ()
 
 
 class AnswerStaged(Struct, frozen=True):

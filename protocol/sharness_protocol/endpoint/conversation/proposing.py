@@ -87,6 +87,7 @@ class Proposer:
         elif agreement.ballot.staged:
             round = agreement.justified
             if round > self._round and (proposal := agreement.carried(round)):
+                self.leading = False  # it must hear its own proposal, to answer it
                 self._adopt(proposal, agreement.kept()[agreement.ballot.staged.record])
         elif not self._outbox:
             pass
@@ -96,7 +97,7 @@ class Proposer:
             self._queue()
         elif agreement.someone_staged or (self.chain and not agreement.early_vote_is_dead):
             pass
-        elif not agreement.contested and (grace_is_over or self._turns.preferred(0) in (None, me)):
+        elif not agreement.contested and (grace_is_over or self._goes_first()):
             self._lead()
         else:
             if not self._turns.must_wait(me) and not agreement.ballot.durable:
@@ -113,6 +114,11 @@ class Proposer:
                 self._extend_chain(base.opened)
             elif agreement.members.f and agreement.height and not self._ahead:
                 self._queue_ahead(base.opened)
+
+    def _goes_first(self) -> bool:
+        """The first in line does, until its record has lost several rounds: a file may be holding it up."""
+        round = self._agreement.round
+        return self._turns.preferred(round if round > self._seat.members.n else 0) in (None, self._seat.me)
 
     def _queue(self) -> None:
         round = self._agreement.justified
@@ -239,7 +245,7 @@ class Proposer:
 
     def _most_posts(self, ledger: Ledger) -> int:
         """In a pair, smaller records let both members work at once."""
-        if ledger.contracts.run:
+        if ledger.any_in_force:
             return 1
         pipelined = self._seat.members.n == 2 and self._unopposed(self._seat.me)
         return limits.PIPELINE_POSTS if pipelined else limits.RECORD_POSTS

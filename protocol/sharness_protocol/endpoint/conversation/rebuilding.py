@@ -21,6 +21,9 @@ class Rebuilding:
         self._taking: Iterator[None] | None = None
         self.busy = False
 
+    def covers(self, height: int) -> bool:
+        return self._row is not None and height < self._row.stored
+
     def was_delivered(self, height: int) -> bool:
         return self._row is not None and height < self._row.delivered
 
@@ -34,7 +37,7 @@ class Rebuilding:
             except Malformed:
                 pass  # a peer has that one
             self._taking, self.busy = None, False
-            self._scope.waking(lambda: None)()
+            self._scope.wake()
         elif self.busy:
             pass
         elif records >= max(self._row.stored, self._row.delivered):

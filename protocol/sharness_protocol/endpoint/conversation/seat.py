@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from ...communication.members import Members
-from ...communication.messages import Bundle, Letter, Message
+from ...communication.messages import Bundle, Chunk, Letter, Message, WantChunk
 from ...communication.records import Kind
 from ...communication.sealing import Keyed, Sealed, encrypt, seal
+from ...core import limits
 from ...core.encoding import encode
 from ...core.io import Io
 from ...identity.addresses import format_address
@@ -79,6 +80,9 @@ class Seat:
                 id = self.keys.tag(encode((p.round, form)) + p.signed.signature)
             elif members.n > 2:
                 lane += ("votes",)  # they need not wait behind a large proposal
+        elif isinstance(message, Chunk | WantChunk):
+            topic = message.index % (2 * limits.FILE_CHUNKS_AHEAD), False
+            id = self.keys.tag(encode((type(message).__name__, members.id, message.file, message.index)))
         self._link.send(lane, topic, tuple(card.id for card in cards), encode(body), id)
 
     def is_sending(self, kind: type[Message] = Bundle, to: Sequence[str] = ()) -> bool:

@@ -60,6 +60,7 @@ class Voting:
         self.agreement.silent = self._silent
         self._stored, self._stored_bodies = self.agreement.ballot, set[bytes]()
         self._said = ()
+        self._shelved: set[bytes] = set()  # records that cannot be judged yet
         self._repeat = self._nudge = False
         self._spoke_at = float("-inf")
         self._pace = Bucket(limits.PROMPT_ROUNDS_PER_SECOND, limits.PROMPT_ROUNDS, self._io.now)
@@ -82,6 +83,9 @@ class Voting:
     def staged(self) -> OpenRecord | None:
         staged = self.agreement.ballot.staged
         return self.agreement.kept()[staged.record].opened if staged else None
+
+    def judge_again(self) -> None:
+        self._shelved.clear()
 
     def fall_silent(self) -> None:
         self._silent = self.agreement.silent = True
@@ -224,6 +228,7 @@ class Voting:
         agreement = self.agreement
         if (timed_out and not self._scope.has_timer("grace")) or agreement.tally.is_lost(agreement.round):
             agreement.give_up_round()
+        self.judge_again()
         self.resend(everything=False)
         # A member of the first release that has said nothing here ignores a nudge, but not this.
         if not self._proposer.proposal and (
@@ -271,7 +276,12 @@ class Voting:
 
     def _choose(self) -> Offer | None:
         agreement, me = self.agreement, self._seat.me
-        if not (proposers := agreement.proposers()):
+        proposers = [
+            name
+            for name in agreement.proposers()
+            if agreement.offers[name].body.opened.hash not in self._shelved
+        ]
+        if not proposers:
             return None
         if agreement.height == 0 and len(proposers) > 1:
             self._io.note("genesis_contested")
@@ -287,6 +297,8 @@ class Voting:
         agreement = self.agreement
         if not ruling.well_formed:
             return agreement.discard(ruling.offer)
+        if ruling.later:
+            return self._shelved.add(ruling.offer.body.opened.hash)
         self._validator.fix(
             ruling, None if agreement.ballot.signed == ruling.offer.body.opened.hash else signed
         )

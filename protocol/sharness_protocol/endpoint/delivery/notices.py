@@ -28,6 +28,7 @@ def of_post(seat: Seat, committed: Committed) -> Iterator[Delivery]:
     for happening in committed.happenings:
         subjects = [] if said.author == me else [subject_of(said, members)]
         quoted = [] if committed.contract is None else words_in_state(committed.contract)
+        thread = said.thread
         match happening:
             case Said() if said.author != me:
                 fields = make("message", said.author, said.content)
@@ -38,7 +39,7 @@ def of_post(seat: Seat, committed: Committed) -> Iterator[Delivery]:
                 fields |= {"reduce": question.reduce, "sealed": question.sealed}
                 fields["deadline_at"] = timestamp(operation.deadline_at)
             case Concluded(operation) if operation.question.kind != "gather":
-                outcomes = operation.final_outcomes()
+                outcomes, thread = operation.final_outcomes(), operation.thread
                 fields = make("result", None, []) | _result(operation.id, operation.question, outcomes)
                 if operation.question.sealed:
                     fields["unrevealed"] = [f"agent:{name}" for name in sorted(operation.unrevealed)]
@@ -49,13 +50,18 @@ def of_post(seat: Seat, committed: Committed) -> Iterator[Delivery]:
                     for name, parts, words in spoken
                     if name != me
                 ]
-            case Notice(event, contract_id, text):
+            case Notice(event, contract_id, text, thread):
                 fields = make("contract", None, [text_part(text)])
                 fields |= {"event": event, "contract_id": contract_id}
                 subjects = subjects if event in ("proposed", "rejected", "ending") else []
                 quoted += _NAME_IN_NOTICE.findall(text)
             case _:
                 continue
+        if thread is not None:
+            fields["thread"] = thread
+            quoted += [] if fields["sender"] else [thread]
+        if fields["sender"] and said.place and said.place.reply_to:
+            fields["reply_to"] = said.place.reply_to
         if committed.contract is not None:
             fields["contract"] = committed.contract
         if quoted:  # a contract's terms are repeated long after its proposal, and in no one's name
@@ -73,14 +79,17 @@ def of_gather(gather: Gather, me: str, at: int) -> Delivery:
         Subject(name, gather.principals[name], tuple(sorted((name, me))), parts, words)
         for name, parts, words in _words(gather.outcomes)
     ]
+    fields |= {} if gather.thread is None else {"thread": gather.thread}
     return fields | _result(id, gather.question, silent | gather.outcomes), subjects
 
 
-def of_failure(receipt: Receipt, names: Sequence[str], reason: str, message: str, at: int) -> Delivery:
+def of_failure(
+    receipt: Receipt, names: Sequence[str], reason: str, message: str, at: int, details: Fields
+) -> Delivery:
     content = [text_part(f"Your pending post {receipt.post_id} failed: {message}.")]
     fields = _fields("failure", receipt.post_id, receipt.address, names, None, content, at)
     about = {"operation_id": receipt.operation_id} if receipt.operation_id else {}
-    return {**fields, "reason": reason, **about}, []
+    return {**fields, "reason": reason, **about, **details}, []
 
 
 def _fields(

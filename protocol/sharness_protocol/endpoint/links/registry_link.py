@@ -53,6 +53,10 @@ class RegistryLink:
         self.denial: Failure | None = None
         self._foreign: Failure | None = None
         self._questions: dict[int, _Question] = {}
+        self._upgraded: set[str] = set()
+
+    def boot(self, rows: Rows) -> None:
+        self._upgraded = {name.decode() for name in t.UPGRADED.all(rows)}
 
     @property
     def trouble(self) -> str | None:
@@ -93,17 +97,43 @@ class RegistryLink:
         else:
             caller.reply([])
 
+    def when_open(self, need: str, then: Callable[[Failure | None], object]) -> None:
+        """Go on once it can be asked what the first release cannot. `need` says what that is."""
+
+        def opened(answer: object) -> None:
+            old = Failure("unsupported", f"the Registry cannot {need}: its operator must upgrade it")
+            then(answer if isinstance(answer, Failure) else None if self.has_bulletin else old)
+
+        if self._open:
+            opened(None)
+        else:
+            self.ask(lambda id: w.Lookup(id, ()), opened, patient=True)
+
+    def knows_upgraded(self, names: tuple[str, ...]) -> bool:
+        return self._upgraded.issuperset(names)
+
     def upgraded(self, names: tuple[str, ...], then: Callable[[tuple[str, ...] | None], object]) -> None:
         """Which of `names` are known to run more than the first release. None if the Registry is away."""
-        if self._open and not self.has_bulletin:
-            then(())
-        elif self._open:
-            self.ask(
-                lambda id: w.Inquire(id, names),
-                lambda got: then(got.names if isinstance(got, w.Upgraded) else None),
-            )
+
+        def ask(failure: Failure | None) -> None:
+            if failure is None:
+                self.ask(lambda id: w.Inquire(id, names), told)
+            else:
+                told(w.Upgraded(0, ()) if failure.reason == "unsupported" else failure)
+
+        def told(answer: w.Upgraded | Failure) -> None:
+            if isinstance(answer, Failure):
+                then(None)
+                return
+            for name in sorted(set(names).intersection(answer.names) - self._upgraded):
+                self._upgraded.add(name)
+                t.UPGRADED.put(self._io, b"", name)
+            then(tuple(name for name in names if name in self._upgraded))
+
+        if self.knows_upgraded(names):
+            then(names)
         else:
-            then(None)
+            self.when_open("tell who is upgraded", ask)
 
     def resolve(self, names: tuple[str, ...], then: Resolved) -> None:
         """The first card of each name."""

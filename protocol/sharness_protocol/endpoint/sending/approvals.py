@@ -17,7 +17,7 @@ from ..store import tables as t
 from ..store.rows import Receipt, Unapproved
 from .receipts import Receipts
 
-_MEANING = "operation", "answers", "decline"
+_MEANING = "operation", "answers", "decline", "thread", "reply_to", "if_last"
 
 
 def pending(receipt: Receipt) -> Failure:

@@ -1,13 +1,15 @@
 """From what the agent or its owner asked for to the post that says it."""
 
 import math
+import re
+import unicodedata
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from ...communication.content import Part, data_part, parse_content
-from ...communication.records import OpenPost, Post, open_post
+from ...communication.content import UNPRINTABLE, Part, data_part, files_in, parse_content, text_part
+from ...communication.records import OpenPost, Place, Post, open_post
 from ...core import limits
 from ...core.encoding import Malformed, digest, encode
 from ...core.failures import Failure
@@ -38,17 +40,33 @@ class Draft(Struct, frozen=True):
     """When it was asked, by this machine's clock. Expiry and deadlines count from here."""
     key: str | None = None
     question: Question | None = None
+    place: Place | None = None
+    all_upgraded: bool = False
+    """Whether the Registry has said that no member runs the first release."""
+
+    @property
+    def needs_preparing(self) -> bool:
+        question = self.question
+        outvoting = question and question.kind != "gather" and len(self.names) > 3
+        return bool(
+            self.place
+            or files_in(self.content)
+            or (outvoting and question and question.settled().schema_rules != FIRST)
+        )
 
     def fingerprint(self) -> bytes:
         asked = self.asked
         meaning = (asked.answers, asked.decline) if isinstance(asked, SendPost) else None
-        return _fingerprint(self.address, self.content, self.question, meaning)
+        return _fingerprint(
+            self.address, self.content, self.question, meaning, *filter(None, [_place(asked)])
+        )
 
     def disclosed(self) -> list[Part]:
         """All that would leave, for the disclose gate."""
+        label = [text_part(self.place.thread)] if self.place and self.place.thread else []
         if isinstance(self.asked, ProposeContract):
-            return [data_part(to_json(self.asked.contract))]
-        return [*self.content, data_part(self.question.schema)] if self.question else self.content
+            return [data_part(to_json(self.asked.contract)), *label]
+        return [*self.content, *([data_part(self.question.schema)] if self.question else []), *label]
 
 
 def _fingerprint(*asked: object) -> bytes:
@@ -57,7 +75,11 @@ def _fingerprint(*asked: object) -> bytes:
 
 def fingerprint_of(post: OpenPost, address: str) -> bytes:
     """Of the send that made `post`. Empty, which matches any, if it does not show all that was asked."""
-    return b"" if post.post.has_control else _fingerprint(address, post.post.content, None, (None, False))
+    return (
+        b""
+        if post.post.has_control or post.post.place
+        else _fingerprint(address, post.post.content, None, (None, False))
+    )
 
 
 def _invalid(message: str) -> Failure:
@@ -69,13 +91,38 @@ def _check_seconds(name: str, value: float | None, most: float) -> None:
         raise _invalid(f"{name} must be from 0 to {most} seconds")
 
 
+def parse_thread(typed: str | None) -> str | None:
+    """Case and spacing do not tell threads apart."""
+    label = unicodedata.normalize("NFC", " ".join((typed or "").split()).lower())
+    if len(label) > limits.THREAD_LENGTH or UNPRINTABLE.search(label):
+        raise _invalid(f"a thread's label is at most {limits.THREAD_LENGTH} printable characters")
+    return label or None
+
+
+def _post_id(name: str, typed: str | None) -> str | None:
+    if (id := (typed or "").strip().lower()) and not re.fullmatch("[0-9a-f]{40}", id):
+        raise _invalid(f"{name} takes a post_id, which is 40 hexadecimal digits, and not a delivery_id")
+    return id or None
+
+
+def _place(asked: Asked) -> Place | None:
+    place = Place(None if isinstance(asked, DecideContract) else parse_thread(asked.thread))
+    if isinstance(asked, SendPost) and (asked.reply_to or asked.if_last):
+        place = Place(place.thread, _post_id("reply_to", asked.reply_to), _post_id("if_last", asked.if_last))
+    return None if place == Place() else place
+
+
 def make_draft(asked: Asked, me: str, at: float) -> Draft:
     names = parse_address(asked.to, me)
     address = format_address(names, me)
     _check_seconds("timeout", asked.timeout, limits.SEND_TIMEOUT)
     if not isinstance(asked, SendPost):
-        return Draft(asked, names, address, [], at)
-    content = parse_content(asked.content)
+        return Draft(asked, names, address, [], at, place=_place(asked))
+    content, place = parse_content(asked.content), _place(asked)
+    if place and asked.answers is not None:  # an answer belongs where its request does
+        if place.if_last:
+            raise _invalid("an answer cannot have if_last: every member is asked")
+        place = None
     _check_seconds("expires_in", asked.expires_in, limits.EXPIRES_IN)
     if asked.key is not None and not (
         0 < len(asked.key) <= limits.SEND_KEY_LENGTH and _is_unicode(asked.key)
@@ -84,7 +131,7 @@ def make_draft(asked: Asked, me: str, at: float) -> Draft:
     if asked.decline and asked.answers is None:
         raise _invalid("decline needs answers: the id of the operation that is declined")
     if asked.operation is None:
-        return Draft(asked, names, address, content, at, asked.key)
+        return Draft(asked, names, address, content, at, asked.key, place=place)
     if asked.answers is not None:
         raise _invalid("a post cannot both start an operation and answer one")
     try:
@@ -93,21 +140,24 @@ def make_draft(asked: Asked, me: str, at: float) -> Draft:
         raise _invalid(f"operation is malformed: {error}") from None
     if problem := question.settled().problem():
         raise _invalid(problem)
-    return Draft(asked, names, address, content, at, asked.key, question)
+    if question.kind == "gather" and place and (place.reply_to or place.if_last):
+        raise _invalid("a gather goes to several conversations, so it cannot have reply_to or if_last")
+    return Draft(asked, names, address, content, at, asked.key, question, place)
 
 
 def _is_unicode(text: str) -> bool:
     return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
 
 
-def _settled(question: Question, conversation: Conversation) -> Question:
-    ledger = conversation.duties.ledger
-    if ledger.only_first_rules:
+def _settled(question: Question, draft: Draft, conversation: Conversation) -> Question:
+    """Among four or more, a quorum could pass a request that a member of the first release would ignore."""
+    run = conversation.duties.ledger.run_in(draft.place.thread if draft.place else None)
+    rules = run.contract.schema_rules if run else FIRST  # such a member has accepted no later ones
+    if conversation.seat.members.f and rules == FIRST and not draft.all_upgraded:
         question = msgspec.structs.replace(question, schema_rules=FIRST)
         if problem := question.problem():
-            raise _invalid(f"{problem}, in a group of four or more: use gather, or a contract")
+            raise _invalid(f"{problem}, until every member of this group has upgraded sharness: use gather")
         return question
-    rules = ledger.contracts.run.contract.schema_rules if ledger.contracts.run else FIRST
     return question.settled(at_least=rules)
 
 
@@ -126,7 +176,7 @@ def compose(io: Io, draft: Draft, salt: bytes, conversation: Conversation) -> tu
         if asked.expires_in is not None:
             limit.append(now + round(1000 * asked.expires_in))
         if draft.question:
-            question = _settled(draft.question, conversation)
+            question = _settled(draft.question, draft, conversation)
             control = c.Request(question, now + round(1000 * question.deadline_seconds))
             limit.append(control.deadline_at)
         elif asked.answers is not None:
@@ -137,7 +187,15 @@ def compose(io: Io, draft: Draft, salt: bytes, conversation: Conversation) -> tu
             limit.append(deadline_at)
     encoded = None if control is None else to_json(control)
     return OpenPost.of(
-        Post(conversation.seat.me, salt, content, now, min(limit, default=None), encoded)
+        Post(
+            conversation.seat.me,
+            salt,
+            content,
+            now,
+            min(limit, default=None),
+            encoded,
+            None if draft.place == Place() else draft.place,
+        )
     ), secret
 
 
@@ -152,7 +210,7 @@ def admit(post: OpenPost, conversation: Conversation, gates: Gatekeeper) -> None
         except Malformed as error:
             raise _invalid(f"the operation or contract cannot be posted: {error}") from None
     ledger = conversation.duties.ledger
-    run = ledger.contracts.run
+    run = ledger.run_in(post.post.thread)
     if post.post.control is None and run is None:
         return
     gates.pace.count(limits.STEPS_PER_GOVERNED_POST)
@@ -206,11 +264,12 @@ def _answer(
 
 
 def _decision(asked: DecideContract, conversation: Conversation) -> c.Decide:
-    contracts = conversation.duties.ledger.contracts
+    every, thread = conversation.duties.ledger.all_contracts(), parse_thread(asked.thread)
+    where = [one for label, one in every.items() if thread in (None, label)]
     if asked.decision == "end":
-        known = [contracts.run.id] if contracts.run else []
+        known = [one.run.id for one in where if one.run]
     else:
-        known = [offer.id for offer in contracts.proposed.values()]
+        known = [offer.id for one in where for offer in one.proposed.values()]
     id = (asked.contract_id or "").strip().lower()
     if not id and len(known) == 1 and asked.decision != "accept":
         id = known[0]

@@ -37,7 +37,14 @@ class Gathers:
 
     def start(self, receipt: Receipt, names: tuple[str, ...], question: Question, post: OpenPost) -> Gather:
         peers = [name for name in names if name != self._me]
-        gather = Gather(receipt, names, question, post.post.sent_at / 1000 + question.deadline_seconds, peers)
+        gather = Gather(
+            receipt,
+            names,
+            question,
+            post.post.sent_at / 1000 + question.deadline_seconds,
+            peers,
+            thread=post.post.thread,
+        )
         self._watch(gather)
         self._store(gather)
         return gather

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from ...communication.content import files_in
 from ...communication.members import Members, conversation_id
 from ...communication.records import make_salt
 from ...core import limits
@@ -23,10 +24,12 @@ from ..gatekeeper import ASKS, Gatekeeper
 from ..links.registry_link import RegistryLink
 from ..loader import Loader
 from ..settings import Settings
+from ..shelf import Shelf
 from ..store.rows import Receipt, Unapproved
 from .approvals import Approvals, pending
 from .drafts import Asked, Draft, admit, compose, make_draft
 from .gathers import Gathers
+from .preparing import Preparation
 from .receipts import KEY_CONFLICT, Receipts, Reservation
 
 Names = tuple[str, ...]
@@ -44,6 +47,7 @@ class _Submission(Struct):
     asks: str | None = None
     """The rule by which the owner must approve it."""
     approved: Unapproved | None = None
+    preparation: Preparation | None = None
 
 
 class _Pin(Struct):
@@ -67,7 +71,9 @@ class Intake:
         receipts: Receipts,
         gathers: Gathers,
         approvals: Approvals,
+        shelf: Shelf,
     ) -> None:
+        self._shelf = shelf
         self._io, self._settings, self._loader, self._registry = io, settings, loader, registry
         self._gates, self._receipts, self._gathers, self._approvals = gates, receipts, gathers, approvals
         self._queues: dict[Names, deque[_Submission]] = {}
@@ -176,11 +182,34 @@ class Intake:
             return False
         if earlier:
             self._repeat(submission, earlier, conversations[0])
-        elif submission.check == "running" or (submission.check == "due" and not self._disclose(submission)):
+            return True
+        if submission.check == "running" or (submission.check == "due" and not self._disclose(submission)):
             return False
-        else:
-            self._accept(submission, conversations)
+        if draft.needs_preparing and not self._prepare(submission, conversations):
+            return False
+        self._accept(submission, conversations)
         return True
+
+    def _prepare(self, submission: _Submission, conversations: list[Conversation]) -> bool:
+        if (preparation := submission.preparation) is None:
+            draft, submission.check = submission.draft, "passed"
+            done = partial(self._ready.setdefault, draft.names)
+            preparation = submission.preparation = Preparation(
+                draft, conversations, self._registry, self._shelf, self._gates, self._subject(draft), done
+            )
+            preparation.go_on()
+        if not preparation.finished:
+            return False
+        if preparation.blocked_by:
+            raise self._blocked(submission.draft, preparation.blocked_by)
+        if preparation.failure:
+            raise preparation.failure
+        submission.draft = preparation.draft
+        submission.asks = None if submission.approved else submission.asks or preparation.asks
+        return True
+
+    def _subject(self, draft: Draft) -> Subject:
+        return Subject(self._settings.name, self._settings.principal, draft.names, draft.disclosed())
 
     def _conversation(self, pin: _Pin) -> Conversation | None:
         conversation = self._loader.get(pin.id)
@@ -190,8 +219,7 @@ class Intake:
         return conversation
 
     def _disclose(self, submission: _Submission) -> bool:
-        draft, settings = submission.draft, self._settings
-        subject = Subject(settings.name, settings.principal, draft.names, draft.disclosed())
+        draft, subject = submission.draft, self._subject(submission.draft)
         if rule := self._gates.refusal("disclose", subject):
             raise self._blocked(draft, rule)
         if submission.approved:
@@ -228,6 +256,9 @@ class Intake:
         post, secret = compose(self._io, draft, salt, first)
         for conversation in conversations:
             admit(post, conversation, self._gates)
+        files = [bytes.fromhex(part["sha256"]) for part in files_in(draft.content)]
+        if any(self._shelf.size_of(file) is None for file in files):
+            raise Failure("unknown_file", "a file of this post has just been forgotten: upload it again")
         fingerprint = draft.fingerprint() if draft.key else b""
         receipt = Receipt(post.id, draft.address, draft.key, fingerprint, post.id if draft.question else None)
         if submission.asks and isinstance(draft.asked, SendPost):  # the owner makes the others itself
@@ -238,6 +269,8 @@ class Intake:
             self._gathers.check_room()
             gather = self._gathers.start(receipt, draft.names, draft.question, post)
         for conversation in conversations:
+            for file in files:
+                self._shelf.attach(conversation.seat.members.id, file, self._settings.name)
             conversation.post(post, None if gather else receipt, secret, hurry=hurry)
         receipts.store(receipt)
         if submission.approved:

@@ -126,11 +126,13 @@ class Receipts:
         self.store(stands)
         self._answer(receipt, stands.sent())
 
-    def failed(self, receipt: Receipt, names: tuple[str, ...], reason: str, message: str) -> None:
+    def failed(
+        self, receipt: Receipt, names: tuple[str, ...], reason: str, message: str, **details: object
+    ) -> None:
         self.store(replace(receipt, failure=(reason, message)))
         if receipt.post_id not in self._undisturbed:
-            self._tell(of_failure(receipt, names, reason, message, self._io.now_ms))
-        self._answer(receipt, receipt.error(reason, message))
+            self._tell(of_failure(receipt, names, reason, message, self._io.now_ms, details))
+        self._answer(receipt, receipt.error(reason, message, **details))
 
     def _answer(self, receipt: Receipt, result: Sent | Failure) -> None:
         self._undisturbed.discard(receipt.post_id)

@@ -163,6 +163,27 @@ class Bookmark(Value, frozen=True):
     must_teach: bool = False
 
 
+class Blob(Value, frozen=True):
+    """A whole file, whose chunks are stored under `id`."""
+
+    id: bytes
+    size: int
+
+
+class Use(Value, frozen=True):
+    """A file belongs to a conversation."""
+
+    sender: str
+    size: int
+    at: float
+    height: int = -1
+    """Of the last certified post that has it."""
+    partial: bytes | None = None
+    """Until it has arrived: the id under which its first `chunks` are stored."""
+    chunks: int = 0
+    in_outbox: bool = False
+
+
 class Secret(Value, frozen=True):
     """The local agent's sealed answer."""
 
@@ -192,6 +213,7 @@ class Gather(Struct):
     principals: dict[str, str] = field(default_factory=dict)
     staged: dict[str, Outcome] = field(default_factory=dict)
     """Answers that count at the deadline even if this endpoint has not yet heard them certified."""
+    thread: str | None = None
 
     def waiting_for(self) -> list[str]:
         return [f"agent:{name}" for name in self.uncertified]

@@ -15,7 +15,7 @@ from .rows import Charter, Receipt, Replaying
 _ID = 32
 _KEPT = t.OUTBOX, t.OFFERED, t.SECRETS, t.UNSCREENED, t.FORGOTTEN
 _REBUILT_FROM_ALL = tuple(
-    table.prefix for table in (t.SUMMARIES, t.CREDENTIALS, t.BUSY, t.RECEIPTS, t.FOUND_SENDS)
+    table.prefix for table in (t.SUMMARIES, t.CREDENTIALS, t.BUSY, t.RECEIPTS, t.FOUND_SENDS, t.USES)
 )
 _DELIVERIES = t.INBOX.prefix, t.HELD.prefix
 

@@ -19,6 +19,9 @@ class Scope:
         self._timers: set[str] = set()
         self._tag = "/" + id[:8].hex()
 
+    def wake(self) -> None:
+        self._wake(self.id)
+
     def waking(self, then: Callable[P, object]) -> Callable[P, None]:
         def woken(*args: P.args, **kwargs: P.kwargs) -> None:
             self._wake(self.id)

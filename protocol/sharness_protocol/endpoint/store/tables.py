@@ -10,6 +10,7 @@ from ...core.io import Io
 from ...core.node import Rows
 from ...firewall.loops import Exchange
 from ...identity.cards import Card
+from ...identity.profiles import Profile
 from ...identity.successions import Succession
 from ...norms.collectives import Operation
 from ...norms.ledger import Contracts
@@ -58,7 +59,8 @@ LOSS = _table(b"loss", r.Loss)
 LIFE: Table[int] = Table(b"life", int.from_bytes, ordinal)
 BOOKMARK = _table(b"bookmark", r.Bookmark)
 APPLIED: Table[bytes] = Table(b"applied", bytes, bytes)  # empty; it has asked for its first card
-SINGLE_ROWS = SELF, LAST_DELIVERY, LAST_DECISION, LOST, LOSS, LIFE, BOOKMARK, APPLIED
+PROFILE = _table(b"profile", Profile)
+SINGLE_ROWS = PROFILE, SELF, LAST_DELIVERY, LAST_DECISION, LOST, LOSS, LIFE, BOOKMARK, APPLIED
 
 # Each is followed by what names its rows
 CARDS = _table(b"card/", Card)  # agent
@@ -66,6 +68,13 @@ RECEIPTS = _table(b"key/", r.Receipt)  # the key that the agent gave its send
 FOUND_SENDS = _table(b"found/", r.Receipt)  # the end of the salt of an own post that was recovered
 SUCCESSIONS = _table(b"succession/", Succession)  # agent/generation
 ACCEPTED: Table[bytes] = Table(b"accepted/", bytes, bytes)  # agent; the id of the replaced key's card
+UPGRADED: Table[bytes] = Table(
+    b"upgraded/", bytes, bytes
+)  # agent; empty: it runs more than the first release
+FILES = _table(b"file/", r.Blob)  # SHA-256
+USES = _table(b"use/", r.Use)  # conversation, SHA-256
+CHUNKS: Table[bytes] = Table(b"chunk/", bytes, bytes)  # blob id, number
+UPLOADS: Table[int] = Table(b"upload/", int.from_bytes, ordinal)  # blob id; its size so far
 UNAPPROVED = _table(b"unapproved/", r.Unapproved)  # post id
 GATHERS = _table(b"gather/", r.Gather)  # operation id
 INBOX: Table[bytes] = Table(b"inbox/", bytes, bytes)  # delivery id; the very JSON that the agent gets
@@ -103,8 +112,23 @@ REFUSALS = _table(LIVE, list[Statement], b"refusals")
 OPERATIONS = _table(LIVE, Operation, b"operation/")  # operation id
 SECRETS = _table(LIVE, r.Secret, b"secret/")  # operation id
 CONTRACTS = _table(LIVE, Contracts, b"contracts")
+THREAD_CONTRACTS = _table(LIVE, Contracts, b"thread/")  # label
 EXCHANGE = _table(LIVE, Exchange, b"exchange")
 UNSCREENED = _table(LIVE, r.Unscreened, b"screening/")  # delivery id
+
+READ_AT_BOOT = (
+    TRIPPED,
+    GATHERS,
+    UNAPPROVED,
+    UNFINISHED,
+    BUSY,
+    SUCCESSIONS,
+    ACCEPTED,
+    UPGRADED,
+    FILES,
+    USES,
+    UPLOADS,
+)
 
 NO_CONVERSATION = bytes(32)
 """Takes a conversation's place for deliveries that come from none: gathers' results, and failures."""

@@ -65,10 +65,6 @@ class Enrolment:
         signatures = keyring.keys.sign(hashed), new.sign(hashed)
 
         def ask(failure: Failure | None) -> None:
-            if not failure and not self._registry.has_bulletin:
-                failure = Failure(
-                    "unsupported", "the Registry cannot change keys: its operator must upgrade it"
-                )
             if failure:
                 done(failure)
                 return
@@ -78,12 +74,7 @@ class Enrolment:
                 patient=False,
             )
 
-        # Any question that waits for the link will do.
-        self._registry.ask(
-            lambda id: w.Lookup(id, ()),
-            lambda got: ask(got if isinstance(got, Failure) else None),
-            patient=True,
-        )
+        self._registry.when_open("change keys", ask)
 
     def _replaces(self, credential: str) -> bool:
         keyring = self._keyring

@@ -102,6 +102,7 @@ class Forgetting:
     def _empty(self, job: _Job, conversation: Conversation, records: _Records) -> None:
         records = [certified for certified in records if certified.signed.record.height < job.until]
         if not records:
+            conversation.files.forget(job.until)
             return self._finish(job) if job.order.keep_unread else self._sweep(job, conversation.seat.address)
         posts = 0
         for certified in records:

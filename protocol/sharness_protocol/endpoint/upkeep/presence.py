@@ -31,9 +31,11 @@ class Presence:
         news: NewsReader,
         enrolment: Enrolment,
         witness: Witness,
+        on_present: Then,
     ) -> None:
         self._io, self._keyring, self._losses, self._registry = io, keyring, losses, registry
         self._router, self._news, self._enrolment, self._witness = router, news, enrolment, witness
+        self._on_present = on_present
         self._on_settled: Then | None = None
         self._announced = b""
         self._refusal: str | None = None
@@ -110,6 +112,7 @@ class Presence:
         if self._registry.connected:
             self._trust()
             self.announce_loss()
+            self._on_present()
             self._registry.open()
             self._settled()
 

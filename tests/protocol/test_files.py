@@ -1,0 +1,159 @@
+"""Files between endpoints."""
+
+from hashlib import sha256
+from random import Random
+
+import pytest
+
+from colluders import Surrounded
+from keepers import FOUR, GROUP, Keepers
+from sharness_protocol.communication.content import file_part
+from sharness_protocol.communication.messages import Chunk, WantChunk
+from sharness_protocol.communication.records import OpenPost, Post, make_salt
+from sharness_protocol.core import limits
+from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.store import tables
+from watched import reason
+
+PIECE = limits.FILE_CHUNK_BYTES
+BIG = Random(0).randbytes(6 * PIECE + 1)
+
+
+@pytest.fixture
+def pair():
+    script = Keepers("alice", "bob")
+    script.say("alice", "agent:bob", "hello")
+    script.take("bob")
+    return script
+
+
+def upload(script, name, data, media_type="application/pdf"):
+    result = None
+    for start in range(0, max(len(data), 1), PIECE):
+        last = start + PIECE >= len(data)
+        result = script.one(name, api.PutFile(data[start : start + PIECE], last, result and result.upload))
+    assert result.sha256 == sha256(data).hexdigest()
+    return [file_part("../quote.pdf", media_type, result.size, result.sha256)]
+
+
+def download(script, name, part):
+    pieces = [
+        script.one(name, api.ReadFile(part["sha256"], i)) for i in range(max(1, -(-part["size"] // PIECE)))
+    ]
+    return next((one.reason for one in pieces if reason(one) != "sent"), None) or b"".join(
+        p.data for p in pieces
+    )
+
+
+def send(script, name, to, content):
+    result = script.send(name, to, content, timeout=3000)
+    script.wait(10)
+    return result
+
+
+@pytest.mark.parametrize("data", [b"", b"x", BIG[:PIECE], BIG], ids=len)
+def test_a_file_arrives_whole_and_the_delivery_has_only_its_description(pair, data):
+    content = upload(pair, "alice", data)
+    assert reason(send(pair, "alice", "agent:bob", content)[0]) == "sent"
+    assert pair.take("bob")[0]["content"] == content and download(pair, "bob", content[0]) == data
+    assert pair.settles()
+
+
+def test_a_transfer_resumes_and_the_receivers_own_posts_pass_it(pair):
+    content, chunks = upload(pair, "alice", BIG), iter(range(100))
+    pair.lose = lambda recipient, label: label.endswith(": chunk") and next(chunks, 9) >= 3
+    sent = send(pair, "alice", "agent:bob", content)
+    assert sent == [None] and pair.take("bob") == []
+    pair.say("bob", "agent:alice", "meanwhile")
+    pair.lose = lambda recipient, label: False
+    pair.said.clear()
+    pair.restart("bob")
+    pair.wait(30)
+    assert reason(sent[0]) == "sent" and download(pair, "bob", content[0]) == BIG
+    assert pair.said.count("alice: chunk") == 4
+
+
+def test_a_member_that_was_away_gets_it_from_another():
+    four = Keepers(*FOUR)
+    four.say("alice", GROUP, "hello")
+    four.crash("dave")
+    content = upload(four, "alice", BIG)
+    assert reason(send(four, "alice", GROUP, content)[0]) == "sent"
+    four.crash("alice")
+    four.start("dave")
+    four.wait(1)
+    assert download(four, "dave", content[0]) == "pending"
+    four.wait(60)
+    assert download(four, "dave", content[0]) == BIG
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ["max_mib = 1", "deny_types = 'Application/*'", "allow_types = ['text/plain']", "mib_per_sender = 1.55"],
+)
+def test_the_firewall_refuses_before_a_byte_is_fetched(pair, rule):
+    assert reason(send(pair, "alice", "agent:bob", upload(pair, "alice", b"small"))[0]) == "sent"
+    pair.set_policy("bob", f"[files]\n{rule}")
+    assert reason(send(pair, "alice", "agent:bob", upload(pair, "alice", BIG))[0]) == "refused"
+    assert pair.decisions("bob")[0][2].startswith(f"files.{rule.split()[0]}")
+    assert len(pair.keys("bob", tables.CHUNKS)) == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_disclose_gate_reads_a_text_file_across_its_pieces_whatever_it_is_called(pair, encoding):
+    pair.set_policy("alice", "[disclose]\ndeny_text = ['merger']\nask_text = ['purchase']")
+    for word, outcome in ("merger", "blocked"), ("purchase", "pending"), ("nothing", "sent"):
+        data = ("." * (PIECE - 3) + word).encode(encoding)
+        assert reason(send(pair, "alice", "agent:bob", upload(pair, "alice", data))[0]) == outcome
+
+
+def test_a_post_needs_a_file_that_is_here_and_an_upload_its_pieces_in_order(pair, monkeypatch):
+    [part] = upload(pair, "alice", b"abc")
+    for wrong in {"size": 4}, {"sha256": "0" * 64}:
+        assert reason(send(pair, "alice", "agent:bob", [part | wrong])[0]) == "unknown_file"
+    assert reason(pair.one("alice", api.PutFile(b"short", False))) == "invalid_request"
+    begun = pair.one("alice", api.PutFile(BIG[:PIECE], False))
+    pair.restart("alice")
+    assert reason(pair.one("alice", api.PutFile(b"", True, begun.upload))) == "invalid_request"
+    monkeypatch.setattr(limits, "FILE_BYTES", 2)
+    assert reason(pair.one("alice", api.PutFile(b"abc", True))) == "too_large"
+    pair.wait(limits.UNSENT_FILE_SECONDS + 1)
+    pair.restart("alice")
+    assert pair.keys("alice", tables.CHUNKS) == []
+
+
+def test_forgetting_drops_a_file_once_no_conversation_has_it():
+    script = Keepers("alice", "bob", "carol")
+    content = upload(script, "alice", BIG)
+    for to in "agent:bob", "agent:carol":
+        send(script, "alice", to, content)
+    script.one("alice", api.Forget("agent:bob"))
+    assert download(script, "alice", content[0]) == BIG
+    script.one("alice", api.Forget("agent:carol"))
+    assert (
+        download(script, "alice", content[0]) == "unknown_file" and script.keys("alice", tables.CHUNKS) == []
+    )
+
+
+def test_lost_and_damaged_files_come_back_from_a_peer(pair):
+    content = upload(pair, "alice", BIG)
+    send(pair, "alice", "agent:bob", content)
+    pair.put_back("alice", {})
+    pair.wait(20)
+    pair.damage("bob", pair.keys("bob", tables.CHUNKS)[2])
+    assert download(pair, "bob", content[0]) == "pending"
+    pair.wait(20)
+    assert download(pair, "bob", content[0]) == download(pair, "alice", content[0]) == BIG
+
+
+def test_knowing_a_hash_gets_a_peer_nothing_and_wrong_bytes_are_refused():
+    alice = Surrounded(Random(0), ("bob",))
+    secret = alice.ask(api.PutFile(b"secret", True))
+    file, part = bytes.fromhex(secret.sha256), file_part("a", "text/plain", 6, secret.sha256)
+    post = OpenPost.of(Post("bob", make_salt(1, bytes(16)), [part], 1))
+    alice.say("bob", alice.proposal(alice.record("bob", post.raw)))
+    alice.say("bob", WantChunk(file, 0))
+    said = [tapped.message for one in alice.sent if (tapped := alice._tap.submitted(one.message))]
+    assert Chunk(file, 0, None) in said and WantChunk(file, 0) in said
+    alice.say("bob", Chunk(file, 0, b"guess!"))
+    assert alice.notes["refuse_signed"] == 1 and len(tables.CHUNKS.all(alice.storage.rows)) == 1
