@@ -98,7 +98,10 @@ class Surrounded(Hosted):
         self.id, self.address = conversation_id(REGISTRY_KEY, self.members), format_address(self.members, ME)
         self._tap, self._numbers = Wiretap(), count(1)
         self._tap.learn(self.id, KEY)
-        super().__init__(lambda: Endpoint(settings_of(ME)), {tables.SELF.prefix: encode(card_of(ME))})
+        super().__init__(
+            lambda: Endpoint(settings_of(ME)),
+            {tables.SELF.prefix: encode(card_of(ME))} | {tables.UPGRADED.key(name): b"" for name in others},
+        )
 
     def restart(self):
         super().restart()

@@ -7,11 +7,15 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
 import sharness_sim as sim
 from sharness_protocol.communication import messages, records, router_wire, sealing
 from sharness_protocol.communication.records import Contradiction, Kind, Stance
 from sharness_protocol.core.encoding import Malformed, encode
 from sharness_protocol.identity import registry_wire
+from sharness_protocol.identity.profiles import Profile
+from sharness_protocol.identity.successions import Succession
 from sharness_protocol.institutions import proofs
 from sharness_protocol.institutions.summaries import summarize
 from sharness_sim.bug_finding.artifact import ArtifactError, ReplayArtifact
@@ -50,13 +54,19 @@ def wire_samples():
     sealed = sealing.seal(keys, card, history.cards, encode(bundle), bytes)
     message = router_wire.SignedMessage.sign(keys, card.id, (card.id,), bytes(16), encode(sealed))
     values = (
-        *(bundle, certified, letter, sealed, message, last.posts[0].post),
+        *(bundle, certified, letter, sealed, message),
         router_wire.Hello(card, bytes(64), b"epoch", 1),
         router_wire.Delivery(1, encode(message)),
+        messages.Letter(("alice", "bob"), messages.Reminder(bytes(16), 1)),
+        messages.Letter(("alice", "bob"), messages.Chunk(bytes(32), 0, b"data")),
+        router_wire.Retire((succession := Succession(card, card, 1, bytes(64), b"", bytes(64)),)),
+        registry_wire.News(1, 0, (succession, registry_wire.Lost.sign(keys, card, bytes(16))), bytes(32), 2),
+        registry_wire.Publish(1, Profile.sign(keys, card, "about", 1)),
         registry_wire.Lookup(1, ("alice",)),
         registry_wire.Cards(1, history.cards),
     )
-    return [encode(value) for value in values]
+    placed = replace(last.posts[0].post, place=records.Place("thread", "0" * 40))
+    return [*map(encode, values), last.posts[0].raw, encode(placed)]
 
 
 def parse_wire(data):

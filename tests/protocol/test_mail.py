@@ -78,8 +78,8 @@ def test_only_a_genesis_for_the_letters_own_members_starts_a_conversation():
         liars.tell(mail)
     assert (liars.heard(), liars.storage.rows, liars.notes) == ([], stored, {"message_malformed": 1})
     liars.say("bob", genesis)
-    liars.tell(keyed(liars))
-    assert liars.heard(Fetch) == []
+    liars.tell(keyed(liars))  # only a member that has committed GENESIS writes under its key
+    assert liars.heard(Fetch) == [(Fetch(0), ("bob",))]
 
 
 def test_an_unfinished_conversation_counts_against_its_sender_until_it_is_finished(monkeypatch):

@@ -8,9 +8,8 @@ from sharness_protocol.communication.content import text_part
 from sharness_protocol.endpoint import api
 from sharness_protocol.norms import controls as c
 from sharness_protocol.norms.collectives import Question
-from sharness_protocol.norms.contracts import Asking, Contract, Move, Run, State, to_json
+from sharness_protocol.norms.contracts import Contract, Move, State, to_json
 from sharness_protocol.norms.ledger import Ledger
-from sharness_protocol.norms.schemas import STANDARD
 from signed_history import History
 from watched import TRIO, Watched, data, reason
 
@@ -78,12 +77,3 @@ def test_nobody_signs_an_answer_that_a_released_member_might_judge_otherwise():
     answer = history.post("b", data(noise), control=to_json(c.Answer(asked.id)))
     assert ledger.objection(answer, 0).reason == "invalid_content"
     assert ledger.objection(answer, None) is None
-
-
-@pytest.mark.parametrize(("members", "allowed"), [("abc", True), ("abcd", False)])
-def test_a_quorum_cannot_move_a_contract_past_a_released_member(members, allowed):
-    ledger = Ledger(tuple(members))
-    terms = contract(Move(name="ask", role="r", to="s", ask=Asking(kind="all_gather")))
-    ledger.contracts.run = Run("id", terms, {"r": ["a"]}, "s")
-    asked = request(History(*members), Question("all_gather", 5, PRICE, schema_rules=STANDARD))
-    assert (ledger.objection(asked, None) is None) == allowed

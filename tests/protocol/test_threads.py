@@ -147,6 +147,8 @@ def test_a_member_that_has_never_checked_in_is_named_and_others_do_not_sign_past
     assert failure.reason == "unsupported" and failure.message.startswith("agent:dave must upgrade")
     four.put_back("alice", four.backup("alice") | {b"upgraded/dave": b""})
     assert reason(post(four, "alice", GROUP, "x", thread="t")) == "unsupported"
+    question = {"kind": "all_gather", "deadline_seconds": 60, "schema": {"multipleOf": 0.01}}
+    assert reason(post(four, "alice", GROUP, "price?", operation=question)) == "unsupported"
     assert reason(post(four, "alice", GROUP, "plain")) == "sent"
 
 

@@ -60,6 +60,7 @@ class Unsent(Struct, frozen=True):
     expires_at: str | None
     waiting_for: list[str]
     can_cancel: bool
+    thread: str | None = None
 
 
 class Approval(Struct, frozen=True):
@@ -123,7 +124,8 @@ class FoundAgent(Struct, frozen=True):
     principal: str
     about: str
     """The agent's own claim, or empty."""
-    fingerprint: str
+    card: Card
+    """Its current one."""
 
 
 class FoundAgents(Struct, frozen=True):

@@ -46,11 +46,12 @@ class Losses:
 
     def declare(self, cause: str) -> None:
         """A new key loses nothing, but whoever else held the old one may have spoken."""
-        loss = Loss(self._io.random(16), cause, self._io.now)
+        earlier = self.recent
+        loss = Loss(self._io.random(16), cause, self._io.now, own_posts=earlier.own_posts if earlier else 0)
         if cause != "new_key":
             self.declared_in_this_run = True
             loss = replace(loss, seen_below=self._new_delivery_id(), seen_before=self._io.now_ms)
-        elif earlier := self.recent:
+        elif earlier:
             loss = replace(loss, seen_below=earlier.seen_below, seen_before=earlier.seen_before)
         self._store(loss)
         self._io.note("recovery_started")

@@ -96,6 +96,8 @@ class Endpoint:
                 self._gates.learn(post.post)
                 if post.post.author == seat.me and post.post.is_the_agents:
                     loaded.pipeline.spoke(post.post.content)
+                if not output.happenings and post.post.has_content and not post.post.has_control:
+                    t.DROPPED.put(self._io, b"", post.id)  # it broke the contract, so no gate has read it
                 for delivery in notices.of_post(seat, output) if output.seen != "yes" else ():
                     loaded.pipeline.offer(*delivery, replayed=loaded.conversation.unsure)
             case OwnPostFound(post, is_news):

@@ -492,7 +492,11 @@ class Conversation:
         sent_at = opened.posts[-1].post.sent_at if opened.posts else self.head.last_sent_at
         self._set_head(Summary(members.id, members.names, height + 1, opened.hash, posts, sent_at))
         if not opened.posts:
-            self.forgot(max(self.forgotten.until, height + 1), max(self.forgotten.emptied, height + 1), 0)
+            self.forgot(
+                max(self.forgotten.until, height + 1),
+                self.forgotten.emptied + (self.forgotten.emptied == height),
+                0,
+            )
         if members.later_cards and members.wrote(certified.signed.record, certified.signed.signature):
             scope.put(t.OLDEST_CARDS, members.oldest_cards)
         if height == 0:

@@ -54,7 +54,10 @@ class HeldDeliveries:
     def set_aside(self, caller: Caller[None], order: SetAside) -> None:
         def taken(fields: Fields | None) -> None:
             if fields is not None:
-                self.hold(fields, "runtime: " + "".join(filter(str.isprintable, order.reason[:200])))
+                self.hold(
+                    fields | {"retried": True},
+                    "runtime: " + "".join(filter(str.isprintable, order.reason[:200])),
+                )
             caller.reply(None)
 
         self._inbox.take(parse_id(order.delivery_id), taken)
@@ -97,6 +100,8 @@ class HeldDeliveries:
                 self._log("owner", "released" if waiting.release else "dropped", held.rule, held.delivery)
                 if waiting.release:
                     self._inbox.add(held.delivery, was=held.held_id)
+                elif held.delivery["sender"]:
+                    t.DROPPED.put(self._io, b"", held.delivery["post_id"])
             elif address in self.tripped:
                 waiting.still_held.add(address)
         if page:

@@ -44,7 +44,11 @@ class UnsentPosts:
             said, size = post.post, size + len(post.raw)
             times = timestamp(said.sent_at), None if said.expires_at is None else timestamp(said.expires_at)
             waiting_for, free = conversation.waiting_for(), not self._why_not(conversation, post)
-            page.append(Unsent(post.id, conversation.seat.address, said.content, *times, waiting_for, free))
+            page.append(
+                Unsent(
+                    post.id, conversation.seat.address, said.content, *times, waiting_for, free, said.thread
+                )
+            )
         return page
 
     def _why_not(self, conversation: Conversation, post: OpenPost) -> str | None:

@@ -81,6 +81,7 @@ INBOX: Table[bytes] = Table(b"inbox/", bytes, bytes)  # delivery id; the very JS
 HELD = _table(b"held/", Held)  # held id
 DECISIONS = _table(b"decision/", Decision)  # number
 SUMMARIES = _table(b"summary/", r.Summary)  # address
+DROPPED: Table[bytes] = Table(b"dropped/", bytes, bytes)  # post id; empty: it will never reach the agent
 TRIPPED: Table[str] = Table(b"tripped/", bytes.decode, str.encode)  # address; the loop breaker's rule
 CREDENTIALS: Table[bytes] = Table(b"credential/", bytes, bytes)  # issuer/holder/claim; empty
 

@@ -1,5 +1,6 @@
 """Publishes this agent's profile, and finds agents by name, principal or profile."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 from functools import partial
@@ -119,10 +120,11 @@ class Directory:
         if (card := self._keyring.lines.current(first)) is None:
             return None
         about = profile.about if profile and profile.card == card else ""
-        if not all(word in _plain(f"{card.name} {card.principal} {about}") for word in words):
+        said = _plain(f"{card.name} {card.principal} {about}")
+        if not all(re.search("(?<![a-z0-9])" * word.isascii() + re.escape(word), said) for word in words):
             return None
         if about and not (profile and profile.issued_by(self._settings.registry_key)):
             return self._match(first, None, words)
         if about and self._gates.text_refusal([text_part(about)]):
             return self._match(first, None, words)
-        return FoundAgent(f"agent:{card.name}", card.principal, about, card.id.hex())
+        return FoundAgent(f"agent:{card.name}", card.principal, about, card)
