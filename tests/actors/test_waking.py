@@ -1,7 +1,11 @@
 """Commands and webhooks as agents, and setting a delivery aside."""
 
 import json
+import os
 import shlex
+import signal
+import sqlite3
+import sys
 from base64 import b64encode
 from contextlib import asynccontextmanager
 from functools import partial
@@ -16,6 +20,8 @@ from real import PATIENCE, alive
 from sharness.errors import ClusterError
 from sharness.serving.connections import serve_connections
 from sharness.serving.http import respond, serve_http
+from sharness.waking.journal import Notes, open_journal
+from sharness.waking.replies import Replies
 from sharness.waking.shell_command import ShellCommand
 from sharness.waking.waker import wake
 from sharness.waking.web_client import open_web_client, parse_url
@@ -29,12 +35,16 @@ class Scene:
     def __init__(self, bobs, alice, bob, nursery):
         self.bobs, self.alice, self.bob, self.nursery = bobs, alice, bob, nursery
         self._messages = alice.messages()
+        self.journal = sqlite3.connect(":memory:")
+        self.replies = Replies(bob, self.journal)
 
     def wake(self, handler, attempts=2):
-        self.nursery.start_soon(partial(wake, self.bob, handler, jobs=1, attempts=attempts, retry_delay=0.01))
+        self.nursery.start_soon(
+            partial(wake, self.bob, handler, self.journal, jobs=1, attempts=attempts, retry_delay=0.01)
+        )
 
     def run(self, command, reply=True, timeout=PATIENCE):
-        self.wake(ShellCommand(self.bob, command, "bob", reply=reply, timeout=timeout).handle)
+        self.wake(ShellCommand(command, "bob", self.replies if reply else None, timeout=timeout).handle)
 
     async def say(self, content):
         await self.alice.send("agent:bob", content)
@@ -126,6 +136,24 @@ async def test_what_a_command_leaves_running_does_not_hold_up_its_reply(tmp_path
         await until(lambda: not alive(pid))
 
 
+async def test_a_daemon_that_keeps_the_pipes_open_does_not_fail_the_command(tmp_path):
+    start = "import subprocess; print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid)"
+    async with scene(tmp_path) as s:
+        s.run(f"{shlex.join([sys.executable, '-c', start])}; seq 30000")
+        await s.say("go")
+        pid, *numbers = (await s.heard()).split()
+    os.kill(int(pid), signal.SIGKILL)
+    assert numbers == [str(n + 1) for n in range(30000)]
+
+
+async def test_a_request_past_its_deadline_wakes_nobody(tmp_path):
+    async with scene(tmp_path) as s:
+        assert (await sharness.ask(s.alice, "agent:bob", "late", deadline_seconds=1)).answers == {}
+        s.run("cat >> input; echo here")
+        assert (await sharness.ask(s.alice, "agent:bob", "soon")).answers == {"agent:bob": "here"}
+    assert len((tmp_path / "input").read_text().splitlines()) == 1
+
+
 async def test_no_more_run_at_once_than_there_are_jobs(autojump_clock):
     class Many:
         async def messages(self):
@@ -133,7 +161,9 @@ async def test_no_more_run_at_once_than_there_are_jobs(autojump_clock):
                 delivery = json.dumps({"delivery_id": id, "address": id}).encode()
                 yield sharness.Delivery(delivery, lambda _: trio.sleep(0))
 
-    await wake(Many(), lambda _: trio.sleep(1), jobs=2, attempts=1, retry_delay=1)
+    await wake(
+        Many(), lambda _: trio.sleep(1), sqlite3.connect(":memory:"), jobs=2, attempts=1, retry_delay=1
+    )
     assert trio.current_time() == 3
 
 
@@ -198,7 +228,7 @@ async def hook(s, *responses, timeout=PATIENCE):
     listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
     s.nursery.start_soon(serve_connections, listeners, partial(serve_http, app=app), 8)
     url = parse_url(f" http://127.0.0.1:{listeners[0].socket.getsockname()[1]}/secret ")
-    s.wake(Webhook(s.bob, open_web_client(100), url, KEY, reply=True, timeout=timeout).handle)
+    s.wake(Webhook(open_web_client(100), url, KEY, s.replies, timeout=timeout).handle)
     return requests
 
 
@@ -235,3 +265,11 @@ def test_a_secret_is_read_as_people_save_it(tmp_path):
         path.write_text(text)
         with pytest.raises(ClusterError, match="not a webhook secret"):
             read_key(path)
+
+
+def test_a_damaged_journal_is_named_before_anything_runs(tmp_path):
+    with open_journal(path := tmp_path / "serve.db") as journal:
+        Notes(journal, "handled", bool).put("id", True)
+    path.write_bytes(path.read_bytes()[:-4096] + bytes(4096))
+    with pytest.raises(ClusterError, match=r"serve\.db.*delete it"), open_journal(path):
+        pass

@@ -6,6 +6,7 @@ import signal
 import socket
 import sqlite3
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -201,6 +202,8 @@ def test_what_cannot_be_posted_is_refused(world):
         world.send("x" * 300_000)
     with pytest.raises(errors.ContentTypeNotSupportedError, match="a file's bytes"):
         world.send("hi", h.new_raw_part(b"\0"))
+    with pytest.raises(errors.ContentTypeNotSupportedError, match="would round"):
+        world.send("hi", h.new_data_part({"id": 2**53 + 1}))
     world.cluster.tool("carol", "send_message", to="agent:bob", text="echo", data=[2**60])
     until(lambda: "would round" in (texts(world.cluster.history("carol", "agent:bob"))[-1] or ""))
 
@@ -249,6 +252,38 @@ def test_an_ordinary_peer_answers_the_oldest_task(world):
     assert [outcome(world.ended(task, "carol"))[1] for task in (first, second)] == ["one", "two"]
     with pytest.raises(errors.TaskNotFoundError):
         world.call("get_task", a2a.GetTaskRequest(id=first.id), "bob")
+
+
+def test_a_post_that_waits_for_approval_takes_no_answer_and_expires_with_its_task(world):
+    tool = world.cluster.tool
+    (world.cluster.dir / "agents/alice/policy.toml").write_text("[disclose]\nask_text = ['purchase']")
+    tool("alice", "block_agent", agent="mallory")  # which returns once the file is in force
+    task = world.send("purchase", peer="carol", wait=False)
+    (waiting,) = until(lambda: tool("alice", "list_approvals")["approvals"])
+    assert datetime.fromisoformat(waiting["expires_at"]) <= datetime.now(UTC) + timedelta(hours=1)
+    tool("carol", "send_message", to="agent:alice", text="Yes, to something else")
+    until(lambda: "something else" in json.dumps(tool("alice", "list_held")))
+    tool("alice", "approve_post", id=waiting["id"])
+    until(lambda: "purchase" in texts(world.cluster.history("carol", "agent:alice")))
+    tool("carol", "send_message", to="agent:alice", text="Sold")
+    assert outcome(world.ended(task, "carol")) == ("completed", "Sold")
+
+
+def test_after_a_recovery_a_message_that_may_have_run_waits_for_the_owner(world, tmp_path):
+    folder, text = tmp_path / "state", "say before the loss"
+    serve = "serve", "--as", "bob", "--dir", folder, "--a2a", world.agent_url
+    with up(folder, "alice", "bob", "--processes", 1) as pair, Background(*serve):
+        pair.tool("alice", "send_message", to="agent:bob", text=text)
+        until(lambda: len(pair.history("alice", "agent:bob")) == 2)
+    for path in (folder / "agents/bob").glob("*.db*"):
+        path.unlink()
+    with up(folder, "--processes", 1) as pair, Background(*serve):
+        (held,) = until(lambda: pair.tool("bob", "list_held")["held"])
+        assert "recovery" in held["rule"] and world.runs(text) == 1
+        pair.tool("bob", "release_held", held_ids=[held["held_id"]])
+        until(lambda: world.runs(text) == 2)
+        until(lambda: not pair.tool("bob", "read_inbox")["deliveries"])
+        assert len(pair.history("alice", "agent:bob")) == 2
 
 
 def test_the_gateway_wants_its_own_token_and_speaks_the_older_protocol_too(world):

@@ -66,6 +66,34 @@ def test_a_shell_script_answers_once_across_kills(pair, tmp_path):
         assert third.stop() == 0
 
 
+def test_a_refused_reply_is_posted_once_the_owner_releases_its_delivery(pair):
+    with serving(pair, "--exec", "echo $$"):
+        pair.tool("alice", "block_agent", agent="bob")
+        post_id = ask(pair, "hello")
+        (held,) = until(lambda: pair.tool("bob", "list_held")["held"], "the refusal")
+        pair.tool("alice", "unblock_agent", agent="bob")
+        pair.tool("bob", "release_held", held_ids=[held["held_id"]])
+        assert len(replies_since(pair, post_id)) == 1
+
+
+def test_a_recovery_neither_wakes_the_agent_for_old_posts_nor_answers_them_again(tmp_path):
+    folder, runs = tmp_path / "state", tmp_path / "runs"
+    for text, lost in ("one", "store.db*"), ("two", "s*.db*"), ("three", "nothing"):
+        with (
+            up(folder, "alice", "bob", "--processes", 1) as pair,
+            serving(pair, "--exec", f"cat >> '{runs}'; echo $$"),
+        ):
+            post_id = ask(pair, text)
+            until(lambda: runs.exists() and post_id in runs.read_text(), "the run")  # noqa: B023
+            replies_since(pair, post_id)
+            senders = [post["sender"] for post in pair.history("bob", "agent:alice")]
+        for path in (folder / "agents/bob").glob(lost):
+            path.unlink()
+    assert senders == ["agent:alice", "agent:bob"] * 3
+    # Only once serve.db was lost as well did any run again.
+    assert texts(map(json.loads, runs.read_text().splitlines())) == ["one", "two", "one", "two", "three"]
+
+
 def test_a_webhook_answers_once_across_a_kill(pair):
     requests, answers = queue.Queue(), queue.Queue()
 

@@ -84,16 +84,17 @@ def serve(
     state = StateFolder.find(dir)
     folder = state.agent(name).path
 
+    from ..waking.journal import open_journal
+    from ..waking.replies import Replies
     from ..waking.waker import AttemptFailed, wake
 
-    async def prepare(endpoint: HarnessEndpoint, stack: AsyncExitStack) -> tuple[Handler, str]:
+    async def prepare(replies: Replies, stack: AsyncExitStack) -> tuple[Handler, str]:
         if url is None:
             from ..waking.shell_command import ShellCommand
 
             identity, seconds = f"{read_manifest(state).registry.key}/{name}", timeout or limits.EXEC_TIMEOUT
-            return ShellCommand(
-                endpoint, ways[0], identity, reply=reply, timeout=seconds
-            ).handle, "the command."
+            command = ShellCommand(ways[0], identity, replies if reply else None, timeout=seconds)
+            return command.handle, "the command."
 
         from ..waking.web_client import open_web_client
 
@@ -104,12 +105,15 @@ def serve(
                 create_key(path := folder / "webhook.secret")
             web = await stack.enter_async_context(open_web_client(limits.CONTENT_BYTES))
             hook = Webhook(
-                endpoint, web, url, read_key(path), reply=reply, timeout=timeout or limits.WEBHOOK_TIMEOUT
+                web,
+                url,
+                read_key(path),
+                replies if reply else None,
+                timeout=timeout or limits.WEBHOOK_TIMEOUT,
             )
             return hook.handle, f"the webhook. Its secret is in {path}"
 
         from ..waking.a2a_agent import A2aAgent, find_a2a_agent
-        from ..waking.journal import open_journal
 
         headers = {"Authorization": bearer(files.read_secret(secret_file))} if secret_file else {}
         web = await stack.enter_async_context(open_web_client(limits.A2A_BODY_BYTES, headers))
@@ -119,14 +123,15 @@ def serve(
             raise ClusterError(f"{error}: start the agent, and check --a2a and --secret-file") from None
         journal = stack.enter_context(open_journal(state.agent(name).a2a_journal))
         seconds = timeout or limits.A2A_TASK_TIMEOUT
-        return A2aAgent(endpoint, web, url, journal, timeout=seconds).handle, "the A2A agent."
+        return A2aAgent(replies, web, url, journal, timeout=seconds).handle, "the A2A agent."
 
     async def main(endpoint: HarnessEndpoint) -> None:
         async with AsyncExitStack() as stack:
-            handler, what = await prepare(endpoint, stack)
+            journal = stack.enter_context(open_journal(folder / "serve.db"))
+            handler, what = await prepare(Replies(endpoint, journal), stack)
             print(printable(f"Ready. Each delivery for agent:{name} goes to {what}"), flush=True)
             tries = attempts or (limits.EXEC_ATTEMPTS if exec else limits.HTTP_ATTEMPTS)
-            await wake(endpoint, handler, jobs=jobs, attempts=tries, retry_delay=retry_delay)
+            await wake(endpoint, handler, journal, jobs=jobs, attempts=tries, retry_delay=retry_delay)
 
     _run_as(name, agent, main)
 

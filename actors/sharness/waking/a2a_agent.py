@@ -26,15 +26,17 @@ from msgspec import Struct
 from sharness_protocol.communication.content import Part, as_text, data_part, text_part
 from sharness_protocol.core import limits
 
-from ..client import Delivery, HarnessEndpoint, SendError, SetAside, decline
+from ..client import Delivery, SetAside
 from .a2a_parts import ASKING, STATES, Label, State, Uncarried, from_a2a, split_label, to_a2a
 from .journal import Notes
-from .waker import AttemptFailed, log, post_answer, until_taken
+from .replies import Replies, is_too_late
+from .waker import AttemptFailed, log
 from .web_client import OverLimit
 
 _STATE_NAMES = {number: name for name, number in STATES.items()}
 _NOT_STARTED = (401, 403, 404, 405, 429, 503)
 _TOLD = ("kind", "sender", "address", "members", "post_id", "thread", "recovered")
+_IN_DOUBT = "it comes from a recovery, and the A2A agent may have had it before"
 _NOTICE_SLOT = 1  # which leaves the usual one for the answer, if the owner releases the delivery
 
 
@@ -55,6 +57,7 @@ class _Run(Struct):
     outcome: tuple[State, list[Part]] | None = None
     trouble: str = ""
     """Why there will be no outcome."""
+    recovered: bool = False
 
 
 class _Trouble(Exception):
@@ -89,14 +92,14 @@ def _cause(error: Exception) -> str:
 class A2aAgent:
     def __init__(
         self,
-        endpoint: HarnessEndpoint,
+        replies: Replies,
         web: httpx2.AsyncClient,
         url: httpx2.URL,
         journal: sqlite3.Connection,
         *,
         timeout: float,
     ) -> None:
-        self._endpoint, self._web, self._url, self._timeout = endpoint, web, url, timeout
+        self._replies, self._web, self._url, self._timeout = replies, web, url, timeout
         self._runs = Notes(journal, "runs", _Run)
         self._contexts = Notes(journal, "contexts", str)
         self._asking = Notes(journal, "asking", _Task)
@@ -107,9 +110,17 @@ class A2aAgent:
         if delivery.kind not in ("message", "request") or split_label(delivery)[1].answers:
             return  # two A2A agents in one group would answer each other's answers without end
         run = self._runs.get(delivery.stable_id)
+        if run is None and is_too_late(delivery):
+            return
+        recovered = bool(delivery.fields.get("recovered"))
+        if recovered and (run is None or (run.trouble and not run.recovered)):
+            run = _Run(delivery.delivery_id, time.time(), trouble=_IN_DOUBT, recovered=True)
+            self._runs.put(delivery.stable_id, run)
         if run and run.trouble and run.delivery_id != delivery.delivery_id:
             run = None  # the owner has released it, which asks for another run
-        send, run = run is None, run or _Run(delivery.delivery_id, time.time())
+        if run and run.trouble == _IN_DOUBT:
+            raise SetAside(_IN_DOUBT)  # the peer may have its answer, so it is told nothing
+        send, run = run is None, run or _Run(delivery.delivery_id, time.time(), recovered=recovered)
         if not (run.outcome or run.trouble):
             try:
                 await self._work(delivery, run, send=send)
@@ -236,15 +247,11 @@ class A2aAgent:
     async def _post(self, delivery: Delivery, state: State, content: list[Part], slot: int = 0) -> None:
         if delivery.kind == "message":
             label = Label(answers=delivery.post_id or "", state=state)
-            await post_answer(self._endpoint, delivery, [*content, label.part()], slot)
+            await self._replies.post(delivery, [*content, label.part()], slot)
         elif state == "completed":
-            await post_answer(self._endpoint, delivery, content)
+            await self._replies.post(delivery, content)
         else:
-            try:
-                await until_taken(lambda: decline(self._endpoint, delivery, as_text(content)))
-            except SendError as error:
-                if error.reason != "pending":
-                    raise SetAside(f"the request could not be declined ({error.reason})") from None
+            await self._replies.decline(delivery, as_text(content))
 
 
 def _context_key(delivery: Delivery) -> str:

@@ -31,6 +31,8 @@ STATES: dict[State, a2a.TaskState] = {
 ASKING: tuple[State, ...] = ("input-required", "auth-required")
 
 _EXACT_INTEGERS = 2**53  # A2A holds every number as a double
+_LONG_INTEGERS = 2**64  # up to here, a larger double is most likely an id or an amount that was rounded
+_ROUNDED = "A2A would round an integer of 2^53 or more: send it as a string"
 
 
 class Uncarried(Exception):
@@ -100,7 +102,9 @@ def _numbers_as_json(value: Any) -> Any:
     if isinstance(value, list):
         return [_numbers_as_json(item) for item in value]
     if type(value) in (int, float):
-        return int(value) if value == int(value) and abs(value) <= _EXACT_INTEGERS else float(value)
+        if _EXACT_INTEGERS <= abs(value) <= _LONG_INTEGERS:
+            raise Uncarried(_ROUNDED)
+        return int(value) if value == int(value) and abs(value) < _EXACT_INTEGERS else float(value)
     return value
 
 
@@ -110,5 +114,5 @@ def _check_fits(value: object, depth: int) -> None:
             raise Uncarried(f"A2A cannot carry data that is nested more than {limits.A2A_DATA_DEPTH} deep")
         for item in value.values() if isinstance(value, dict) else value:
             _check_fits(item, depth + 1)
-    elif isinstance(value, int) and abs(value) > _EXACT_INTEGERS:
-        raise Uncarried("A2A would round an integer beyond 2^53: send it as a string")
+    elif isinstance(value, int) and abs(value) >= _EXACT_INTEGERS:
+        raise Uncarried(_ROUNDED)

@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
+from functools import partial
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
 import trio
@@ -24,7 +25,7 @@ from sharness_protocol.core.failures import Failure
 from ..client import Delivery, HarnessEndpoint, SendError, SetAside
 from .a2a_parts import ASKING, STATES, Label, State, Uncarried, from_a2a, split_label, to_a2a
 from .journal import Notes
-from .waker import until_taken
+from .replies import until_taken
 
 
 class _Record(Struct):
@@ -35,6 +36,7 @@ class _Record(Struct):
     asked_at: float | None = None
     """When the peer was asked, while its answer is awaited."""
     unsent: list[Part] | None = None
+    """The question, until it is known to be certified."""
     post_id: str = ""
 
     def task(self) -> a2a.Task:
@@ -103,7 +105,7 @@ class GatewayTasks:
 
     async def handle(self, delivery: Delivery) -> None:
         """Give a delivery to the task that waits for it, or else to the owner."""
-        while any(record.unsent for record in self._waiting_at(delivery.address)):
+        while any(not record.post_id for record in self._waiting_at(delivery.address)):
             await self._changed.wait()  # an answer can overtake the id of the post that it answers
         content, label = split_label(delivery)
         if delivery.kind == "failure":
@@ -114,9 +116,7 @@ class GatewayTasks:
             raise SetAside(f"the A2A gateway takes only answers, and this {delivery.kind} is not one")
         if self._answered.get(delivery.stable_id):
             return
-        record = next(
-            (each for each in self._waiting_at(delivery.address) if about in (None, each.post_id)), None
-        )
+        record = await self._asker(delivery, about)
         if record is None:
             raise SetAside("no task of the A2A gateway waits for this")
         if delivery.kind == "failure":
@@ -130,6 +130,19 @@ class GatewayTasks:
             self._journal.execute("BEGIN")
             self._answered.put(delivery.stable_id, record.id)
             self._settle(record, label.state, parts, delivery.post_id or "")
+
+    async def _asker(self, delivery: Delivery, about: str | None) -> _Record | None:
+        """The task whose post a delivery is `about`. Else the oldest whose post the peer can have read."""
+        if about:
+            return next((each for each in self._waiting_at(delivery.address) if each.post_id == about), None)
+        if delivery.fields.get("recovered"):
+            return None
+        for record in list(self._waiting_at(delivery.address)):
+            if record.unsent:  # it may still wait, as for the owner's approval
+                await self._post(record, record.unsent)
+            if record.id in self._open and not record.unsent:
+                return record
+        return None
 
     def _find(self, address: str, id: str) -> _Record:
         record = self._open.get(id) or self._records.get(id)
@@ -158,21 +171,28 @@ class GatewayTasks:
             self._end(record, "failed", f"{record.address} did not answer in {self._timeout:g} s.")
 
     async def _post(self, record: _Record, content: list[Part]) -> None:
-        key = f"a2a/{record.id}/{len(record.task().history)}"
+        send = partial(
+            self._endpoint.send,
+            key=f"a2a/{record.id}/{len(record.task().history)}",
+            timeout=limits.ASK_SEND_TIMEOUT,
+            # A post that is held up must not go out long after its task has failed.
+            expires_in=min(max(self._timeout, limits.CLIENT_ANSWER_GRACE), limits.EXPIRES_IN),
+        )
         try:
             # `pending` tells the post's id as well as success does, and a later failure is a delivery.
-            sent = await until_taken(
-                lambda: self._endpoint.send(record.address, content, key=key, timeout=limits.ASK_SEND_TIMEOUT)
-            )
-            post_id = sent.post_id
+            post_id, unsent = (await until_taken(lambda: send(record.address, content))).post_id, None
         except SendError as error:
             if error.reason != "pending" or error.post_id is None:
-                if record.unsent:
-                    self._end(record, "rejected", f"Not posted ({error.reason}): {error}.")
+                if record.unsent is content:
+                    self._end(
+                        record,
+                        "failed" if record.post_id else "rejected",
+                        f"Not posted ({error.reason}): {error}.",
+                    )
                 return
-            post_id = error.post_id
-        if record.unsent:  # or it was cancelled meanwhile
-            record.unsent, record.post_id = None, post_id
+            post_id, unsent = error.post_id, content
+        if record.unsent is content:  # or the task has moved on meanwhile
+            record.unsent, record.post_id = unsent, post_id
             self._save(record, record.task(), a2a.TaskState.TASK_STATE_WORKING)
 
     def _end(self, record: _Record, state: State, why: str) -> None:

@@ -1,4 +1,4 @@
-"""What the A2A runtimes must remember across a restart, in a SQLite file of their own."""
+"""What `serve` and the gateway must remember across a restart, in a SQLite file of their own."""
 
 import sqlite3
 import time
@@ -25,15 +25,20 @@ def open_journal(path: Path) -> Iterator[sqlite3.Connection]:
     with closing(sqlite3.connect(path, isolation_level=None)) as journal:
         try:
             journal.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            if journal.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("it is damaged")
         except sqlite3.Error as error:
-            raise ClusterError(f"cannot use {path} ({error}): delete it to forget its A2A tasks") from None
+            raise ClusterError(f"cannot use {path} ({error}): delete it to start afresh") from None
         yield journal
 
 
 class Notes(Generic[V]):
-    """A table of values by key. One that has not been written for `A2A_KEEP` is forgotten."""
+    """A table of values by key. One that has not been written for `keep` seconds is forgotten."""
 
-    def __init__(self, journal: sqlite3.Connection, table: str, kind: type[V]) -> None:
+    def __init__(
+        self, journal: sqlite3.Connection, table: str, kind: type[V], keep: float | None = limits.A2A_KEEP
+    ) -> None:
+        self._keep = keep
         self._run, self._table, self._decode = journal.execute, table, msgspec.msgpack.Decoder(kind).decode
         self._run(f"CREATE TABLE IF NOT EXISTS {table} (key TEXT PRIMARY KEY, at REAL, value BLOB)")
         self._run(f"CREATE INDEX IF NOT EXISTS {table}_at ON {table} (at)")
@@ -45,7 +50,8 @@ class Notes(Generic[V]):
     def put(self, key: str, value: V) -> None:
         now, encoded = time.time(), msgspec.msgpack.encode(value)
         self._run(f"REPLACE INTO {self._table} VALUES (?, ?, ?)", (key, now, encoded))
-        self._run(f"DELETE FROM {self._table} WHERE at < ?", (now - limits.A2A_KEEP,))
+        if self._keep is not None:
+            self._run(f"DELETE FROM {self._table} WHERE at < ?", (now - self._keep,))
 
     def delete(self, key: str) -> None:
         self._run(f"DELETE FROM {self._table} WHERE key = ?", (key,))

@@ -6,29 +6,34 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from subprocess import DEVNULL, PIPE
+from typing import cast
 from uuid import NAMESPACE_URL, uuid5
 
 import trio
 
 from sharness_protocol.core import limits
 
-from ..client import Delivery, HarnessEndpoint
-from .waker import AttemptFailed, as_json, log, post_output
+from ..client import Delivery
+from .replies import Replies, is_too_late
+from .waker import AttemptFailed, as_json, log
 
 # Its input ends when this process does, even by SIGKILL. It then kills its process group.
 _WATCHDOG = "trap '' HUP INT TERM; read _; kill -s KILL 0"
 
 
 class ShellCommand:
-    """`identity` names this agent on its network, so that no two agents share a session."""
+    """`identity` names this agent on its network, so that no two agents share a session.
 
-    def __init__(
-        self, endpoint: HarnessEndpoint, command: str, identity: str, *, reply: bool, timeout: float
-    ) -> None:
-        self._endpoint, self._command, self._identity = endpoint, command, identity
-        self._reply, self._timeout = reply, timeout
+    Without `replies`, nothing is posted.
+    """
+
+    def __init__(self, command: str, identity: str, replies: Replies | None, *, timeout: float) -> None:
+        self._command, self._identity = command, identity
+        self._replies, self._timeout = replies, timeout
 
     async def handle(self, delivery: Delivery) -> None:
+        if self._replies and is_too_late(delivery):
+            return
         # Both are hashes, so a peer chooses no character of the environment.
         session = uuid5(NAMESPACE_URL, f"{self._identity}/{delivery.address}")
         environment = os.environ | {"SHARNESS_SESSION": str(session), "SHARNESS_ID": delivery.stable_id}
@@ -42,15 +47,15 @@ class ShellCommand:
             raise AttemptFailed(f"the command cannot be started ({error.strerror})") from None
         finally:
             errors.show()
-        if status or not self._reply:
+        if status or not self._replies:
             output.show()
-        if self._reply and output.overflowed:
+        if self._replies and output.overflowed:
             raise AttemptFailed(f"the command printed over {limits.CONTENT_BYTES} bytes, too much for a post")
         if status:
             how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
             raise AttemptFailed(f"the command {how}")
-        if self._reply:
-            await post_output(self._endpoint, delivery, bytes(output.data))
+        if self._replies:
+            await self._replies.post_output(delivery, bytes(output.data))
 
     async def _run(self, input: bytes, environment: dict[str, str], output: "_Tail", errors: "_Tail") -> int:
         async with _process_group() as group:
@@ -70,24 +75,31 @@ class ShellCommand:
                         await stdin.send_all(input)
 
             async def read(stream: trio.abc.ReceiveStream, tail: _Tail, *, whole: bool) -> None:
-                async with stream:
-                    async for chunk in stream:
-                        tail.add(chunk)
-                        if whole and tail.overflowed:
-                            return _kill(group)
+                async for chunk in stream:
+                    tail.add(chunk)
+                    if whole and tail.overflowed:
+                        return _kill(group)
 
             assert process.stdin and process.stdout and process.stderr
             try:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(feed, process.stdin)
-                    nursery.start_soon(partial(read, process.stdout, output, whole=self._reply))
+                    nursery.start_soon(partial(read, process.stdout, output, whole=bool(self._replies)))
                     nursery.start_soon(partial(read, process.stderr, errors, whole=False))
                     status = await process.wait()
-                    _kill(group)  # what it left running would hold the pipes open
+                    # A daemon that it started may keep the pipes open, so their end is not waited for.
+                    nursery.cancel_scope.cancel()
+                for stream, tail in (process.stdout, output), (process.stderr, errors):
+                    with suppress(BlockingIOError):
+                        tail.add(
+                            os.read(cast(trio.lowlevel.FdStream, stream).fileno(), limits.CONTENT_BYTES + 1)
+                        )
             finally:
                 process.kill()
                 with trio.CancelScope(shield=True):
                     await process.wait()
+                    for pipe in process.stdin, process.stdout, process.stderr:
+                        await pipe.aclose()
             return status
 
 

@@ -10,10 +10,11 @@ from pathlib import Path
 import httpx2
 import trio
 
-from ..client import Delivery, HarnessEndpoint
+from ..client import Delivery
 from ..errors import ClusterError
 from ..state import files
-from .waker import AttemptFailed, as_json, post_output
+from .replies import Replies, is_too_late
+from .waker import AttemptFailed, as_json
 from .web_client import OverLimit
 
 _PREFIX = "whsec_"
@@ -34,20 +35,17 @@ def read_key(path: Path) -> bytes:
 
 
 class Webhook:
+    """Without `replies`, nothing is posted."""
+
     def __init__(
-        self,
-        endpoint: HarnessEndpoint,
-        web: httpx2.AsyncClient,
-        url: httpx2.URL,
-        key: bytes,
-        *,
-        reply: bool,
-        timeout: float,
+        self, web: httpx2.AsyncClient, url: httpx2.URL, key: bytes, replies: Replies | None, *, timeout: float
     ) -> None:
-        self._endpoint, self._web, self._url, self._key = endpoint, web, url, key
-        self._reply, self._timeout = reply, timeout
+        self._web, self._url, self._key = web, url, key
+        self._replies, self._timeout = replies, timeout
 
     async def handle(self, delivery: Delivery) -> None:
+        if self._replies and is_too_late(delivery):
+            return
         try:
             with trio.fail_after(self._timeout):
                 output = await self._post(delivery.stable_id, as_json(delivery))
@@ -59,7 +57,8 @@ class Webhook:
             ) from None
         except OverLimit as error:
             raise AttemptFailed(f"the webhook's reply cannot be posted: {error}") from None
-        await post_output(self._endpoint, delivery, output)
+        if self._replies:
+            await self._replies.post_output(delivery, output)
 
     async def _post(self, id: str, body: bytes) -> bytes:
         now = str(int(time.time()))
@@ -74,4 +73,4 @@ class Webhook:
             if not response.is_success:
                 advice = ", a redirect: give --webhook the final URL" if response.is_redirect else ""
                 raise AttemptFailed(f"the webhook answered HTTP {response.status_code}{advice}")
-            return await response.aread() if self._reply else b""
+            return await response.aread() if self._replies else b""
