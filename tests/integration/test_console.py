@@ -1,14 +1,16 @@
 """Each screen and action of the console, in Chromium, on a real cluster."""
 
 import json
+import os
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import trio
 from playwright.sync_api import expect
 
 from integration.consoles import HOSTILE, POLICY, PRINCIPAL, SHOWN, assert_sound, button, card, confirm
-from real import texts, until
+from real import ok, texts, until
 
 GROUP = "group:ann,ben,cy"
 AS_IF_MINUTES_LATER = """() => {
@@ -135,14 +137,14 @@ def test_a_post_that_fails_is_kept_with_its_reason(office, page):
 def test_polls(office, page):
     office.open(page, f"chats/{GROUP}")
     asking = {"to": GROUP, "kind": "all_gather", "deadline_seconds": 600}
-    poll = office.tool("ben", "ask_group", text="Which?", schema={"enum": ["tea", HOSTILE]}, **asking)
+    poll = office.tool("ben", "ask_group", text="Which?", schema={"enum": [2**53 + 1, HOSTILE]}, **asking)
     office.given("cy", post_id=poll["post_id"])
     office.tool("cy", "answer_request", operation_id=poll["post_id"], value=HOSTILE)
     expect(certified(page, "Which?")).to_contain_text("1 of 2 agents replied")
     button(page, "Answer").click()
     confirm(page, "Send")
-    expect(certified(page, "Which?").locator(".option")).to_have_text(["teaann", f"{SHOWN}cy"])
-    assert office.given("ben", kind="result")["outcomes"]["agent:ann"]["value"] == "tea"
+    expect(certified(page, "Which?").locator(".option")).to_have_text([f"{2**53 + 1}ann", f"{SHOWN}cy"])
+    assert office.given("ben", kind="result")["outcomes"]["agent:ann"]["value"] == 2**53 + 1
     assert_sound(page)
 
     office.tool("ben", "ask_group", text="How many?", **asking)
@@ -224,7 +226,7 @@ def test_editing_the_policy(office, page):
     expect(page.locator(".gutter .wrong")).to_have_text("5")
     expect(page.locator(".verdict")).to_contain_text("did you mean ask_text?")
     button(page, "Save").click()
-    expect(page.locator(".toast.bad")).to_contain_text("Line 5")
+    expect(page.locator(".verdict")).to_contain_text("Not saved: line 5")
     assert office.policy.read_text() == POLICY
 
     box.fill(edited := POLICY.replace('"purchase"', '"purchase", "lease"'))
@@ -238,7 +240,6 @@ def test_editing_the_policy(office, page):
     box.fill("# an edit that is overtaken")
     office.set_policy(POLICY)
     button(page, "Save").click()
-    expect(page.locator(".toast.bad")).to_contain_text("has changed since it was read")
     expect(page.locator(".verdict")).to_contain_text("changed elsewhere")
     button(page, "Discard changes").click()
     confirm(page, "Discard")
@@ -318,6 +319,17 @@ def test_an_endpoint_that_is_down_is_shown_as_down_and_then_catches_up(office, p
     expect(card(page, "Router")).to_contain_text("running")
 
 
+def test_a_frozen_endpoint_is_shown_as_silent(office, page):
+    office.open(page, "decisions")
+    expect(page.get_by_role("heading", name="Decisions")).to_be_visible()
+    os.kill(pid := office.cluster.actor("ann")["pid"], signal.SIGSTOP)
+    try:
+        expect(page.locator("#banner")).to_contain_text("too busy to answer")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    expect(page.locator("#banner")).to_be_hidden()
+
+
 def test_every_screen_fits_a_phone(office, page):
     page.set_viewport_size({"width": 360, "height": 700})
     page.emulate_media(color_scheme="dark")
@@ -335,3 +347,31 @@ def test_every_screen_fits_a_phone(office, page):
     page.get_by_role("link", name="Back to the chats").click()
     page.get_by_label("Agent").select_option("ben")
     expect(page.locator(".row").filter(has_text="ann, cy")).to_be_visible()
+
+
+def test_forgotten_posts_leave_the_page(office, page):
+    office.say("ben", "forget me")
+    office.open(page, "chats/agent:ben")
+    expect(certified(page, "forget me")).to_be_visible()
+    office.say("ben", "and me")
+    until(lambda: office.tool("ann", "forget_posts", address="agent:ben")["posts_left"] <= 1)
+    expect(page.get_by_text("Earlier posts are forgotten")).to_be_visible()
+    expect(certified(page, "forget me")).to_have_count(0)
+
+
+def test_trusting_a_replaced_key(office, page):
+    office.say("cy", "with the first key")
+    invitation = ok(office.cluster.run("invite", "cy", "--principal", PRINCIPAL, "--replace"))
+    ok(office.cluster.run("join", invitation))
+    page.goto(office.url)
+    mine = card(page, "New key", "Trust it for ann")
+    expect(mine).to_contain_text("replaced the key of cy")
+    shown = mine.locator(".fingerprint").first.inner_text()
+    assert_sound(page)
+    button(mine, "Trust it for ann").click()
+    confirm(page, "Trust")
+    expect(card(page, "News", "the new one is trusted")).to_be_visible()
+    [key] = office.tool("ann", "status")["keys"]
+    assert key["trusted"] and key["fingerprint"] == shown.replace(" ", "")
+    page.get_by_role("link", name="Directory").click()
+    expect(card(page, "cy", "Key replaced")).to_contain_text(shown)

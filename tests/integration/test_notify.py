@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from real import until, up
+from sharness.attention.told_notices import read_told
 
 
 class Service(BaseHTTPRequestHandler):
@@ -38,14 +39,15 @@ def test_a_url_is_told_once_without_the_text_and_a_wrong_one_is_a_problem(servic
         (tmp_path / "agents/ann/policy.toml").write_text(policy)
         pair.restart("ann")
         pair.tool("ben", "send_message", to="agent:ann", text="bad secret")
-        until(lambda: about("holds 1 post from agent:ben") and about("notify.urls[2] is not a URL"))
+        until(lambda: about("1 post from agent:ben") and about("notify.urls[2] is not a URL"))
         assert not about("secret") and not about("hunter2") and "hunter2" not in pair.output
 
+        until(lambda: len(read_told(tmp_path / "agents/ann/notices.json").pushed) == 2, "the record of both")
         (tmp_path / "agents/ann/policy.toml").write_text(policy + "include_text = true")
         pair.restart("ann")
-        pair.tool("ben", "send_message", to="agent:ann", text="bad news")
+        pair.tool("ben", "send_message", to="agent:ann", text="bad\nnews")
         until(lambda: about("bad news"))
-        assert len(about("holds 1 post")) == 1
+        assert len(about("1 post from")) == len(about("notify.urls")) == 1
 
     (tmp_path / "agents/ann/store.db").write_bytes(b"ruined" * 1000)
     with up(tmp_path, "--processes", 1):

@@ -49,7 +49,10 @@ def test_a_post_waits_across_a_restart_and_is_sent_once_or_never(pair):
     waiting = pair.run("send", "--as", "ann", "agent:ben", "one yacht", "--json")
     assert "`sharness approvals` lists it" in refusal(waiting)
     yacht = json.loads(waiting.stdout)["error"]["post_id"]
-    pair.restart("ann")
+    with Background("watch", "--as", "ann", "--dir", pair.dir) as watch:
+        watch.expect("Approval is needed for 2 posts")
+        pair.restart("ann")
+        assert "signal 9" in watch.expect("has had to be restarted")
     listed = ok(pair.run("approvals", "--as", "ann"))
     assert r"Purchase order \x1b[2J7" in listed and "it is costly" in listed
     assert "Approval is needed for 2 posts to agent:ben" in ok(pair.run("status"))
@@ -86,7 +89,7 @@ def test_watch_and_the_log_tell_of_held_posts_and_proposals_without_quoting(pair
     assert 1 <= [notice["subject"] for notice in told].count("held") < 10
     assert {notice["agent"] for notice in told} == {"agent:ann"} and "bad " not in json.dumps(told)
     pair.tool("ann", "reject_contract", address="agent:ben")
-    pair.expect("ann: The firewall holds")
+    pair.expect("ann: Held for you")
 
     def log(since):
         return pair.json("log", "--as", "ann", "--since", since)["entries"]
@@ -98,7 +101,7 @@ def test_watch_and_the_log_tell_of_held_posts_and_proposals_without_quoting(pair
     assert log("2999-01-01") == []
     assert "is not a time" in refusal(pair.run("log", "--as", "ann", "--since", "lately"))
     with Background("log", "--follow", "--limit", 1, "--as", "ann", "--dir", pair.dir) as following:
-        following.expect("These are the last")
+        following.expect("Earlier entries are left out")
         pair.tool("ben", "send_message", to="agent:ann", text="news \x1b[2J")
         following.expect(r"news \x1b[2J")
 
@@ -108,6 +111,7 @@ def test_blocking_is_in_force_at_once_and_keeps_comments(pair):
     with pytest.raises(ToolError) as refused:
         pair.tool("ben", "send_message", to="agent:ann", text="hello")
     assert refused.value.reason == "refused"
+    assert "No agent is called bne" in pair.run("block", "bne", "--as", "ann").stderr
     assert pair.tool("ann", "unblock_agent", agent="agent:ben")["changed"]
     pair.tool("ben", "send_message", to="agent:ann", text="hello again")
     text = (pair.dir / "agents/ann/policy.toml").read_text()

@@ -15,6 +15,8 @@ from ..state.folders import StateFolder
 from ..state.manifest import Agent, Manifest, read_manifest
 from .owner_notices import Notice, problem
 
+_SILENT = "it has stopped, or is too busy to answer"
+
 
 class Standing(msgspec.Struct, frozen=True):
     """How one agent stands."""
@@ -85,9 +87,11 @@ class FolderWatch:
             await self._look_at(name)
 
     async def _look_at(self, name: str) -> None:
-        waiting = {"cursor": self.standings[name].cursor, "wait_seconds": limits.TOOL_WAIT}
+        waiting = {"cursor": self.standings[name].cursor, "wait_seconds": limits.WATCH_WAIT}
+        standing = Standing([problem("endpoint", _SILENT)])
         try:
-            standing = msgspec.convert(await self.call(name, "read_notices", waiting), Standing)
+            with trio.move_on_after(2 * limits.WATCH_WAIT):
+                standing = msgspec.convert(await self.call(name, "read_notices", waiting), Standing)
         except (EndpointError, ClusterError) as error:
             standing = Standing([problem("endpoint", _why_silent(error))])
         if standing != self.standings[name]:
@@ -101,6 +105,6 @@ class FolderWatch:
 
 def _why_silent(error: EndpointError | ClusterError) -> str:
     if isinstance(error, Unanswered) and error.reason in ("unavailable", "interrupted"):
-        return "it has stopped, or is too busy to answer"
+        return _SILENT
     older = isinstance(error, EndpointError) and error.reason in ("unknown_tool", "invalid_request")
     return "it runs an older sharness: restart it" if older else str(error)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from sharness_protocol.communication.content import as_text, parse_content
+from sharness_protocol.communication.content import Part, as_text, parse_content
 from sharness_protocol.communication.members import conversation_id
 from sharness_protocol.communication.records import POST
 from sharness_protocol.core import limits
@@ -33,6 +33,9 @@ class NoticeFinder:
             *(problem(*each) for each in problems.items()),
         ]
 
+    def _quote(self, content: list[Part]) -> str:
+        return " ".join(as_text(content)[: self._excerpt].split())
+
     def _newest(self, prefix: bytes) -> Rows:
         end = prefix_end(prefix)
         return self._history.scan(prefix, end, limits.NOTICE_ITEMS, limits.INBOX_PAGE_BYTES, reverse=True)
@@ -43,18 +46,16 @@ class NoticeFinder:
             addresses = _distinct(each.receipt.address for each in waiting)
             text = f"Approval is needed for {_posts(count)} to {_some(addresses)}"
             ids = [each.receipt.post_id for each in waiting]
-            excerpt = as_text(parse_content(waiting[0].asked.content))[: self._excerpt]
+            excerpt = self._quote(parse_content(waiting[0].asked.content))
             yield Notice("approval", "approval", text, ids, count, addresses, "sharness approvals", excerpt)
 
     def _held(self) -> Iterator[Notice]:
         if held := list(t.HELD.all(self._newest(t.HELD.prefix)).values()):
             count = self._history.count(t.HELD.prefix)
             addresses = _distinct(each.delivery["address"] for each in held)
-            text = f"The firewall holds {_posts(count)} from {_some(addresses)}"
-            ids, excerpt = [each.held_id for each in held], as_text(held[0].delivery["content"])
-            yield Notice(
-                "held", "held", text, ids, count, addresses, "sharness held", excerpt[: self._excerpt]
-            )
+            text = f"Held for you: {_posts(count)} from {_some(addresses)}"
+            ids, excerpt = [each.held_id for each in held], self._quote(held[0].delivery["content"])
+            yield Notice("held", "held", text, ids, count, addresses, "sharness held", excerpt)
 
     def _proposals(self) -> Iterator[Notice]:
         found: dict[str, str] = {}

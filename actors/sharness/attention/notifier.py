@@ -45,6 +45,8 @@ class Notifier:
         self._told = trio.Event()
 
     async def run(self, source: NoticeSource, live: LivePolicy) -> None:
+        if standing := self._pacer.told.get("notify"):  # until the URLs are tried again, or it would be news
+            source.report("notify", standing.text.partition(": ")[2])
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_pushing, source, live)
             while True:

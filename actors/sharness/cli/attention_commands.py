@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -11,11 +12,12 @@ from msgspec.structs import asdict
 from sharness_protocol.core import limits
 
 from ..attention.owner_notices import Notice, Pacer
-from ..errors import ClusterError
+from ..errors import ClusterError, EndpointError
 from ..state.folders import StateFolder
 from ..state.manifest import choose_agent, read_manifest
 from ..terminal import printable
 from ..tools import attention_tools as tools
+from ..tools.status_tools import search_agents
 from .options import NO_OPTIONS, Dir, Json, Owner
 from .output import print_json, print_post
 
@@ -46,6 +48,16 @@ def watch(
     names = agents_in(folder := StateFolder.find(dir))
     watching, pacers = FolderWatch(folder, as_ and choose_agent(as_, names)), dict[str, Pacer]()
 
+    own, restarts_before = ("endpoint", "restart"), dict[str, int]()
+
+    def restarted(name: str) -> list[Notice]:
+        agent = watching.manifest and watching.manifest.agents.get(name)
+        if not agent or agent.restarts == restarts_before.setdefault(name, agent.restarts):
+            return []
+        restarts_before[name] = 0  # a supervisor that starts later counts afresh
+        text = f"Its endpoint has had to be restarted ({agent.error})"
+        return [Notice("problem", "restart", text, [str(agent.restarts)])] if agent.restarts else []
+
     async def run() -> None:
         async with trio.open_nursery() as nursery:
             await nursery.start(watching.run)
@@ -57,9 +69,11 @@ def watch(
                     pacer = pacers.setdefault(name, Pacer())
                     # An endpoint that is silent has not thereby dealt with what it said before.
                     unknown = (
-                        [] if standing.cursor else [n for n in pacer.told.values() if n.subject != "endpoint"]
+                        [] if standing.cursor else [n for n in pacer.told.values() if n.subject not in own]
                     )
-                    for notice in pacer.due([*unknown, *standing.notices], trio.current_time()):
+                    for notice in pacer.due(
+                        [*unknown, *standing.notices, *restarted(name)], trio.current_time()
+                    ):
                         _print_notice(name, notice, json)
                 with trio.move_on_at(min(pacer.next_at for pacer in pacers.values())):
                     await changed.wait()
@@ -109,9 +123,9 @@ def log(
                 return print_json({"entries": entries, "complete": complete, "forgotten": forgotten})
             if forgotten:
                 print(f"Earlier posts of {len(forgotten)} conversation(s) are forgotten.", file=sys.stderr)
-            if not complete:
-                print(f"These are the last {limit} entries: raise --limit for more.", file=sys.stderr)
-            elif not (entries or follow):
+            if limit and not complete:
+                print("Earlier entries are left out: raise --limit for more.", file=sys.stderr)
+            elif complete and not (entries or follow):
                 print(f"Nothing has happened for {name}{' in that time' if since else ' yet'}.")
             for entry in entries:
                 _print_entry(entry, owner.json)
@@ -145,6 +159,10 @@ def block(name: _Peer, /, *, owner: Owner = NO_OPTIONS) -> None:
     """Stop signing and delivering an agent's posts. It edits the policy, and keeps its comments."""
     done = _set_blocked(owner, name, True)
     owner.report(done, f"Blocked {done.agent}." if done.changed else f"{done.agent} was blocked already.")
+    peer = done.agent.removeprefix("agent:")
+    with suppress(ClusterError, EndpointError):  # a name can be blocked while the Registry is out of reach
+        if peer not in [card["name"] for card in owner.call(search_agents, peer).agents]:
+            print(f"No agent is called {peer} yet: if that is a typo, unblock it.", file=sys.stderr)
 
 
 def unblock(name: _Peer, /, *, owner: Owner = NO_OPTIONS) -> None:

@@ -1,10 +1,13 @@
 """The owner's commands for posts that are stored and not yet certified."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from ..errors import EndpointError
 from ..tools import outbox_tools as tools
+from ..tools.approval_tools import list_approvals
 from .options import NO_OPTIONS, Owner
 from .output import print_json, print_post
 
@@ -34,6 +37,9 @@ def list_posts(
         print_post(heading, post.content)
     if not posts:
         print(f"{owner.name} has no unsent posts{' to that address' if address else ''}.")
+    with suppress(EndpointError):  # an older endpoint has no approvals
+        if owner.call(list_approvals, limit=1).approvals:
+            print("Some posts wait for approval before they enter the outbox: see `sharness approvals`.")
 
 
 @outbox.command

@@ -11,7 +11,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
 from ..attention.folder_watch import FolderWatch
-from ..client import Sent, connect
+from ..client import ConnectError, Sent, connect
 from ..state.manifest import choose_agent
 from ..tools.toolkit import JsonObject
 from .policy_calls import POLICY_CALLS
@@ -66,8 +66,13 @@ class PageCalls:
             except (ValueError, RecursionError) as error:
                 raise Failure("invalid_content", f"the data is not JSON ({error}): correct it") from None
         agent = self._watch.agent(name)
-        async with connect(agent.ws_url, token=agent.owner_token) as endpoint:
-            return await endpoint.send(draft.to, content, key=draft.key, timeout=limits.CONSOLE_SEND_WAIT)
+        try:
+            async with connect(agent.ws_url, token=agent.owner_token) as endpoint:
+                return await endpoint.send(draft.to, content, key=draft.key, timeout=limits.CONSOLE_SEND_WAIT)
+        except ConnectError as error:
+            if error.reason != "unavailable":
+                raise
+            raise Failure("unavailable", f"the endpoint of {name} did not answer") from None
 
 
 def _spell_data(result: Any) -> Any:

@@ -4,12 +4,18 @@ export const state = { agents: {}, actors: {}, trouble: "", folder: "", lost: ""
 
 const STOPPED = "The console has stopped. Run `sharness console` again, and open the URL that it prints.";
 
+/** An integer that is too large for JavaScript keeps its digits, for `JSON.stringify` to give back. */
+export const parseJson = (text) =>
+  JSON.parse(text, (_, value, { source }) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(source) : value,
+  );
+
 /** Resolves to the result. A failure has a `reason` and a `message`, and sometimes more. */
 export async function post(path, body = {}) {
   let response, answer;
   try {
     response = await fetch(`api/${path}`, { method: "POST", body: JSON.stringify(body) });
-    answer = await response.json();
+    answer = parseJson(await response.text());
   } catch {
     throw Object.assign(new Error(STOPPED), { reason: "interrupted" });
   }

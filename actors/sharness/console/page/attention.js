@@ -1,14 +1,14 @@
 // The first screen: whatever needs the owner, for every agent in the folder.
 
 import { call, link, state } from "./api.js";
-import { approvalCard, footer, heldCard, problemCard, stuckCard } from "./cards.js";
+import { approvalCard, card, footer, heldCard, keyCard, problemCard, stuckCard } from "./cards.js";
 import { proposalCard } from "./contracts.js";
 import { h, sync } from "./dom.js";
 import { action, avatar, dialog, empty, plural, screen } from "./widgets.js";
 
 const SHOWN = 10;
 
-/** For each kind of notice: `[identity, draw]` for each of its cards. */
+/** For each subject or kind of notice: `[identity, draw]` for each of its cards. */
 const CARDS = {
   async approval(agent, { count }) {
     const { approvals, cursor } = await call(agent, "list_approvals", { limit: SHOWN });
@@ -43,6 +43,11 @@ const CARDS = {
     }
     return found;
   },
+  async keys(agent) {
+    const { keys } = await call(agent, "status");
+    return keys.filter((key) => !key.trusted).map((key) => [key, () => keyCard(agent, key)]);
+  },
+  news: (_, notice) => [[notice, () => card("News", "", notice.text)]],
   problem: (agent, notice) => [[notice, () => problemCard(agent, notice)]],
 };
 
@@ -66,7 +71,7 @@ async function cardsOf(agent) {
   const cards = [];
   for (const notice of problemsFirst) {
     try {
-      cards.push(...(await (CARDS[notice.kind] ?? CARDS.problem)(agent, notice)));
+      cards.push(...(await (CARDS[notice.subject] ?? CARDS[notice.kind] ?? CARDS.problem)(agent, notice)));
     } catch (error) {
       cards.push(...CARDS.problem(agent, { ...notice, text: `${notice.text}: ${error.message}` }));
     }

@@ -3,7 +3,7 @@
 import { call, link, noticeOf } from "./api.js";
 import { content, wholeContent } from "./content.js";
 import { h } from "./dom.js";
-import { action, dialog, prose, tag, title, when } from "./widgets.js";
+import { action, dialog, facts, fingerprintOf, prose, tag, title, when } from "./widgets.js";
 
 export const card = (label, tone, heading, ...body) =>
   h("article.card", { "aria-label": label }, h("div.heading", tag(label, tone), h("h3", heading)), body);
@@ -85,6 +85,27 @@ export const stuckCard = (agent, post) =>
     ),
   );
 
+export function keyCard(agent, { agent: peer, fingerprint, earlier_fingerprint }) {
+  const name = title(peer);
+  const effect = `Whoever holds this key can then read all that ${agent} shares with ${name}, history included.`;
+  const body = () => [h("p", effect), fingerprintOf(fingerprint)];
+  const trust = () => call(agent, "trust_key", { agent: peer, fingerprint });
+  const ask = () => dialog(`Trust ${name}'s new key?`, body(), "Trust", trust, "danger");
+  return card(
+    "New key",
+    "warn",
+    `The hub's operator has replaced the key of ${name}`,
+    facts([
+      ["New", fingerprintOf(fingerprint)],
+      ["Before", fingerprintOf(earlier_fingerprint)],
+    ]),
+    footer(
+      `It gets nothing until you trust it. First compare the new fingerprint with ${name}'s owner, by another route.`,
+      action(`Trust it for ${agent}`, async () => (await ask()) && `Trusted ${name}'s new key.`),
+    ),
+  );
+}
+
 export function problemCard(agent, { subject, text }) {
   const [heading, ...rest] = text.split(": ");
   const policy = subject === "policy" || subject === "notify" || text.includes("policy.toml");
@@ -96,5 +117,11 @@ export function problemCard(agent, { subject, text }) {
     loop_breaker: "Release or drop that conversation's held posts, and it goes on.",
   }[subject];
   const go = subject !== "loop_breaker" && h("a.button", { href }, label);
-  return card("Problem", "bad", heading, h("footer", h("p", prose(rest.join(": "))), h("div.actions", go)), advice && h("p.quiet", advice));
+  return card(
+    "Problem",
+    "bad",
+    heading,
+    h("footer", h("p", prose(rest.join(": "))), h("div.actions", go)),
+    advice && h("p.quiet", advice),
+  );
 }

@@ -23,11 +23,17 @@ export function conversation(agent, address, target) {
 
   const bars = h("div.bars");
   const posts = h("div.posts");
-  const log = h("div.log", { role: "log", "aria-label": "Posts", tabindex: 0, onscroll, onkeydown, onclick }, posts);
+  const log = h(
+    "div.log",
+    { role: "log", "aria-label": "Posts", tabindex: 0, onscroll, onkeydown, onclick },
+    posts,
+  );
   const jump = h("button.jump", { hidden: true, onclick: toLatest }, "Jump to the latest");
   const writing = composer(agent, address, { onSend: toLatest, onChange: draw });
   const members =
-    namesIn(address).length > 1 ? `A group of ${namesIn(address).length}, with ${agent}` : `A direct chat with ${agent}`;
+    namesIn(address).length > 1
+      ? `A group of ${namesIn(address).length}, with ${agent}`
+      : `A direct chat with ${agent}`;
   const header = h(
     "header",
     h("a.back", { href: link(agent, "chats"), "aria-label": "Back to the chats" }, icon("back")),
@@ -116,7 +122,7 @@ export function conversation(agent, address, target) {
     const review = () =>
       h(
         "p.holding",
-        `The firewall keeps some of these posts from ${agent}. `,
+        `Some of these posts are held, so ${agent} does not have them. `,
         h("a", { href: link(agent, "attention") }, "Review them"),
       );
     sync(bars, [run && [run, () => contractBar(agent, address, run)], holding && ["held", review]]);
@@ -125,6 +131,8 @@ export function conversation(agent, address, target) {
     const offset = anchor && anchor.offsetTop - log.scrollTop;
     const entries = [
       stretch.earlier && ["earlier", () => h("button.plain.more", { onclick: earlier }, "Earlier posts")],
+      stretch.forgotten > 0 &&
+        !stretch.earlier && ["forgotten", () => h("p.event", "Earlier posts are forgotten.")],
       ...postEntries(agent, address, stretch, held),
       ...(stretch.later
         ? [["later", () => h("button.plain.more", { onclick: later }, "Later posts")]]

@@ -3,14 +3,14 @@
 import { call, changed, link } from "./api.js";
 import { blockButton } from "./cards.js";
 import { debounced, h, sync } from "./dom.js";
-import { action, avatar, empty, screen, searchBox, tag } from "./widgets.js";
+import { action, avatar, empty, fingerprintOf, screen, searchBox, tag } from "./widgets.js";
 
 export function directoryScreen(agent) {
   const search = searchBox("Find an agent by the start of its name", debounced(changed));
   const list = h("div.stack");
   let found = { query: null };
 
-  function entry({ name, address, principal, id }, blocked) {
+  function entry({ name, address, principal, id, fingerprint, key }, blocked, untrusted) {
     const unblock = () => call(agent, "unblock_agent", { agent: name }).then(() => `Unblocked ${name}.`);
     const actions = [
       blocked ? action(`Unblock ${name}`, unblock, "plain") : blockButton(agent, name),
@@ -27,9 +27,11 @@ export function directoryScreen(agent) {
           h("h3", name),
           name === agent && tag("This agent", "info"),
           blocked && tag("Blocked", "bad"),
+          key && tag(`Key ${key}`, key === "revoked" ? "bad" : ""),
+          untrusted && tag("Not trusted", "warn"),
         ),
         h("p.quiet", "Acts for ", h("bdi", principal)),
-        h("p.fingerprint", { title: "Fingerprint" }, id.match(/.{4}/g).join(" ")),
+        fingerprintOf(fingerprint ?? id),
       ),
       h("div.actions", name !== agent && actions),
     );
@@ -48,15 +50,19 @@ export function directoryScreen(agent) {
     element: screen("Directory", about, search, list),
     async refresh() {
       const query = search.value.trim();
+      const { keys = [] } = await call(agent, "status");
+      const changes = JSON.stringify(keys);
       const old = !found.paged && Date.now() - found.at > 30000; // each reading is a question to the Registry
-      if (query !== found.query || old)
-        found = { query, at: Date.now(), ...(await call(agent, "search_agents", { query })) };
+      if (query !== found.query || changes !== found.changes || old)
+        found = { query, changes, at: Date.now(), ...(await call(agent, "search_agents", { query })) };
       const { blocked } = await call(agent, "policy/read");
+      const standing = (card) => [
+        card,
+        blocked.includes(card.name),
+        keys.some((key) => key.agent === card.address && !key.trusted),
+      ];
       sync(list, [
-        ...found.agents.map((card) => [
-          [card, blocked.includes(card.name)],
-          () => entry(card, blocked.includes(card.name)),
-        ]),
+        ...found.agents.map(standing).map((each) => [each, () => entry(...each)]),
         found.cursor && ["more", () => action("More agents", more, "plain")],
         !found.agents.length && [
           "none",

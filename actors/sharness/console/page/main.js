@@ -88,7 +88,9 @@ function drawBanner() {
 
 function drawFrame() {
   const { agent, name } = shown;
-  const notices = Object.values(state.agents).flatMap((each) => each.notices);
+  const notices = Object.values(state.agents)
+    .flatMap((each) => each.notices)
+    .filter((notice) => notice.kind !== "news");
   const count = state.trouble || state.lost ? 0 : notices.reduce((sum, notice) => sum + notice.count, 0);
   document.title = `${count ? `(${count}) ` : ""}${SCREENS.get(name)[0]} · sharness`;
   sync(

@@ -84,7 +84,14 @@ export function policyScreen(agent) {
   async function write() {
     const { text } = edit;
     if (!isChanged(edit)) return;
-    const { sha256 } = await call(agent, "policy/save", { text, replacing: edit.sha256 });
+    let sha256;
+    try {
+      ({ sha256 } = await call(agent, "policy/save", { text, replacing: edit.sha256 }));
+    } catch (error) {
+      fault = Object.assign(error, { message: `Not saved: ${error.message}` });
+      return draw();
+    }
+    fault = null;
     Object.assign(edit, { original: text, sha256 });
     file = { ...file, text, sha256 };
     draw();
@@ -123,7 +130,7 @@ export function policyScreen(agent) {
       file.sha256 !== edit.sha256 &&
       "The file has been changed elsewhere. Copy your edit, discard it, and make it again.";
     const refused = !isChanged(edit) && noticeOf(agent, "policy")?.text;
-    const trouble = fault?.message || overtaken || refused || "";
+    const trouble = overtaken || fault?.message || refused || "";
     if (verdict.dataset.text === trouble) return;
     verdict.dataset.text = trouble;
     fill(

@@ -1,6 +1,6 @@
 // Certified posts: bubbles, the steps of contracts, and polls.
 
-import { call } from "./api.js";
+import { call, parseJson } from "./api.js";
 import { content, textOf } from "./content.js";
 import { h } from "./dom.js";
 import { exportProof } from "./proofs.js";
@@ -111,7 +111,7 @@ function pollOf(agent, address, { sender, event }, steps, partial) {
 /** A faulty member's answer may be no JSON at all. */
 function parsed(text) {
   try {
-    return JSON.parse(text);
+    return parseJson(text);
   } catch {
     return undefined;
   }

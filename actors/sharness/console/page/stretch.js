@@ -10,9 +10,15 @@ export class Stretch {
   /** Cursors for what lies beyond each end, if anything does. */
   earlier = null;
   later = null;
+  /** How many of the first records the owner has had the endpoint forget. */
+  forgotten = 0;
 
   constructor(agent, address) {
-    this.read = (how) => call(agent, "read_history", { address, events: true, limit: PAGE, ...how });
+    this.read = async (how) => {
+      const page = await call(agent, "read_history", { address, events: true, limit: PAGE, ...how });
+      this.forgotten = page.forgotten_records ?? 0;
+      return page;
+    };
   }
 
   async loadLatest() {
@@ -45,8 +51,10 @@ export class Stretch {
   async catchUp(following) {
     if (this.later) return;
     if (!this.posts.length) return this.loadLatest();
+    const { forgotten } = this;
     await this.#append(this.posts.at(-1).post_id);
-    if (!following) this.#trimEnd();
+    if (forgotten !== this.forgotten) await this.loadLatest();
+    else if (!following) this.#trimEnd();
     else if (this.later) await this.loadLatest();
     else this.#trimStart();
   }

@@ -90,10 +90,15 @@ export const facts = (pairs) =>
     pairs.filter(Boolean).map(([name, ...value]) => [h("dt", name), h("dd", value)]),
   );
 
+export const fingerprintOf = (hex) =>
+  h("p.fingerprint", { title: "Fingerprint" }, hex.match(/.{1,4}/g)?.join(" "));
+
 export const searchBox = (label, oninput) =>
   h("input", { type: "search", placeholder: label, "aria-label": label, "aria-keyshortcuts": "/", oninput });
 
-/** A failure stays until it is dismissed, or another comes. */
+addEventListener("hashchange", () => fill(document.getElementById("toasts")));
+
+/** A failure stays until it is dismissed, another comes, or the screen changes. */
 export function toast(text, failed = false) {
   const close = h("button.plain", { "aria-label": "Dismiss", onclick: () => note.remove() }, "×");
   const note = h(`div.toast.${failed ? "bad" : ""}`, h("span", prose(text)), close);
