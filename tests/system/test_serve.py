@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from standardwebhooks import Webhook
 
-from real import PATIENCE, ROOT, Background, alive, refusal, run, texts, until, up
+from real import PATIENCE, ROOT, Background, alive, ok, refusal, run, texts, until, up
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +74,21 @@ def test_a_refused_reply_is_posted_once_the_owner_releases_its_delivery(pair):
         pair.tool("alice", "unblock_agent", agent="bob")
         pair.tool("bob", "release_held", held_ids=[held["held_id"]])
         assert len(replies_since(pair, post_id)) == 1
+
+
+def test_a_post_that_is_refused_later_is_told_to_the_command_and_the_owner(pair, tmp_path):
+    pair.tool("alice", "block_agent", agent="bob")
+    os.kill(pair.actor("alice")["pid"], signal.SIGSTOP)
+    try:
+        ok(pair.run("send", "--as", "bob", "agent:alice", "slow", "--no-wait", "--timeout", 0.1))
+    finally:
+        os.kill(pair.actor("alice")["pid"], signal.SIGCONT)
+    with serving(pair, "--exec", f"cat > '{tmp_path}/input'"):
+        (held,) = until(lambda: pair.tool("bob", "list_held")["held"], "the failure")
+    pair.tool("alice", "unblock_agent", agent="bob")
+    pair.tool("bob", "drop_held", all=True)
+    assert "not delivered (refused)" in held["rule"]
+    assert json.loads((tmp_path / "input").read_text())["kind"] == "failure"
 
 
 def test_a_recovery_neither_wakes_the_agent_for_old_posts_nor_answers_them_again(tmp_path):

@@ -47,6 +47,9 @@ class Replies:
 
     async def post_output(self, delivery: Delivery, output: bytes) -> None:
         """Post what an agent printed, if anything."""
+        # A reply that fails after its delivery was acknowledged. What the owner rejected, the owner knows of.
+        if delivery.kind == "failure" and delivery.reason != "blocked":
+            raise SetAside(f"an earlier post was not delivered ({delivery.reason})")
         try:
             text = output.decode("utf-8-sig").lstrip("\r\n").rstrip()
         except UnicodeDecodeError:
