@@ -281,3 +281,14 @@ def test_the_release_finishes_what_a_present_folder_left_open_or_refuses_the_fol
         refused = old.run("up", "--processes", 1, "--dir", hub)
         assert refused.returncode == 1 and "newer" in refused.stderr, refused.stderr
         assert {store: store_version(store) for store in versions} == versions
+
+
+def test_a_change_of_key_says_who_must_upgrade(network, releases):
+    """It comes last, since adam cannot follow beth's new key."""
+    post(network, "beth", "agent:adam", "before the change")
+    if network.release_of["beth"].name == "present":
+        assert "agent:adam" in network.json("beth", "rotate-key")["outdated"]
+    else:
+        assert "must upgrade" in refusal(network.run("adam", "rotate-key"))
+        assert "upgrade it" in refusal(releases["present"].run("revoke", "bob", "--dir", network.home["bob"]))
+        post(network, "adam", "agent:beth", "nothing has changed")

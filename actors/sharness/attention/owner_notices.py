@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from sharness_protocol.core import limits
 
-_PASSING = ("router", "registry", "endpoint")
-"""Problems that any start or restart has for a moment."""
+_PASSING = ("router", "registry", "endpoint", "recovery")
+"""Problems that any start, restart or change of key has for a moment."""
 
 
 class Notice(Struct, frozen=True):
