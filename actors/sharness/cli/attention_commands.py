@@ -118,7 +118,7 @@ def log(
         with History(folder.agent(name).store, name) as history:
             activity = ActivityLog(history, folder.agent(name).notices, name)
             entries, complete = activity.latest(start, limit)
-            forgotten = list(history.forgotten_heights())
+            forgotten = list(history.all_forgotten())
             if owner.json and not follow:
                 return print_json({"entries": entries, "complete": complete, "forgotten": forgotten})
             if forgotten:

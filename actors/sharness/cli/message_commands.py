@@ -159,7 +159,7 @@ def _print_conversation(owner: Owner, address: str) -> None:
     post, first = None, next(pages)
     forgotten = {"forgotten_records": first.forgotten_records} if first.forgotten_records else {}
     if forgotten and not owner.json:
-        print(f"(The posts of the first {first.forgotten_records} record(s) have been forgotten.)")
+        print(f"(Posts in the first {first.forgotten_records} record(s) have been forgotten.)")
     for post in (post for page in chain([first], pages) for post in page.posts):
         unsent.pop(post["post_id"], None)
         if owner.json:

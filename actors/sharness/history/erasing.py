@@ -119,12 +119,12 @@ class Eraser:
         if days is not None:
             before, forgotten = (
                 time.time() - days * _DAY,
-                await self._archive.beside(History.forgotten_heights),
+                await self._archive.beside(History.all_forgotten),
             )
             files.write(self._folder.erasing, b"")
             for address in await self._archive.beside(_addresses):
                 await self._drop(Forget(address, before, keep_unread=True))
-            owed |= forgotten != await self._archive.beside(History.forgotten_heights)
+            owed |= forgotten != await self._archive.beside(History.all_forgotten)
         if owed:
             await self._erase()
         self._folder.erasing.unlink(missing_ok=True)

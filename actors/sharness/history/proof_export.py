@@ -108,7 +108,7 @@ def _height_of(model: ReadModel, conversation: bytes, post_id: str, address: str
         raise Failure("unknown_post", problem)
     if (height := model.height_of(conversation, post_id)) is None:
         raise Failure("unknown_post", f"the history with {address} has no post {post_id}")
-    if height < model.forgotten(conversation):
+    if (certified := model.record(conversation, height)) and not certified.signed.posts:
         raise Failure("unknown_post", f"post {post_id} has been forgotten here: another member can prove it")
     return height
 

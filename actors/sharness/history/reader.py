@@ -14,8 +14,9 @@ from sharness_protocol.communication.records import POST, OpenPost, SignedRecord
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.core.node import prefix_end
+from sharness_protocol.endpoint.store import tables as t
 from sharness_protocol.endpoint.store.read_model import ReadModel
-from sharness_protocol.endpoint.store.rows import Summary
+from sharness_protocol.endpoint.store.rows import Forgotten, Summary
 from sharness_protocol.identity.addresses import format_address, parse_address
 
 from ..runtime.ports import DiskError
@@ -94,10 +95,14 @@ class History(StoreReader):
     def summary(self, address: str) -> Summary | None:
         return self.model.summary(format_address(parse_address(address, self._name), self._name))
 
-    def forgotten_heights(self) -> dict[str, int]:
-        """By address, where any are: how many of the first records have lost their posts."""
-        heights = {at: self.model.forgotten(summary.conversation) for at, summary in self.model.summaries()}
-        return {address: height for address, height in heights.items() if height}
+    def forgotten(self, summary: Summary) -> Forgotten:
+        """After a recovery from peers that forgot more, some records below `until` still have posts."""
+        rows = self.read([t.FORGOTTEN.key(b"", summary.conversation)])
+        return t.FORGOTTEN.get(rows, b"", summary.conversation) or Forgotten()
+
+    def all_forgotten(self) -> dict[str, Forgotten]:
+        """By address, for the conversations that have lost any posts."""
+        return {at: row for at, summary in self.model.summaries() if (row := self.forgotten(summary)).until}
 
     def record(self, conversation: bytes, height: int) -> SignedRecord:
         if (certified := self.model.record(conversation, height)) is None:

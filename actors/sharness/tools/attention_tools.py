@@ -62,7 +62,7 @@ async def read_log(
 
     start, most, told = parse_since(since), min(limit, limits.HISTORY_PAGE), context.notices.folder.notices
     return await context.archive.beside(
-        lambda h: Log(*ActivityLog(h, told, context.name).latest(start, most), list(h.forgotten_heights()))
+        lambda h: Log(*ActivityLog(h, told, context.name).latest(start, most), list(h.all_forgotten()))
     )
 
 

@@ -66,7 +66,7 @@ async def read_history(
     else:
         page = await read(lambda history: history.posts(address, cursor, limit, events))
     history = context.archive.history
-    forgotten = history.model.forgotten(summary.conversation) if (summary := history.summary(address)) else 0
+    forgotten = history.forgotten(summary).until if (summary := history.summary(address)) else 0
     return Stretch(
         page.items, cursor=page.cursor, earlier=page.earlier or UNSET, forgotten_records=forgotten or UNSET
     )
