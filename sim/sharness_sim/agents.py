@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
-import trio
 
 from sharness.client import Content, Delivery, SendError, Sent, Superseded
 from sharness_protocol.core.failures import Failure
@@ -12,6 +11,7 @@ from sharness_protocol.endpoint import api
 
 from .engine.host import INTERRUPTED, Host
 from .engine.model import SystemModel
+from .engine.resources import current_life
 from .handlers import watch_handlers
 from .logs import divert_logs
 
@@ -19,7 +19,7 @@ from .logs import divert_logs
 async def ask(host: Host, body: object) -> Any:
     """Make a Request of an Endpoint, and again if a Crash interrupts it. Raises `SendError`."""
     results: list[Any] = []
-    done = trio.Event()
+    done = current_life("an endpoint").new_event()
 
     def finish(result: object) -> None:
         if result is INTERRUPTED:
@@ -40,12 +40,13 @@ class SimulatedEndpoint:
         divert_logs()
         watch_handlers()
         host, lane = model.host(name), f"{name}-agent"
-        news = [trio.Event()]
+        new_event = current_life("an endpoint").new_event
+        news = [new_event()]
         subscription = [0]
 
         def wake(_: object = None) -> None:
             news[0].set()
-            news[0] = trio.Event()
+            news[0] = new_event()
 
         async def acknowledge(id: str) -> None:
             await ask(host, api.Acknowledge([id]))

@@ -11,8 +11,9 @@ from .engine.resources import LIFE
 
 def survived(model: SystemModel, counter: str, who: str, error: Exception) -> None:
     """A failed assertion ends the run. Anything else is counted, and becomes a warning."""
-    if model.tasks and (assertions := ExceptionGroup("", [error]).subgroup(AssertionError)):
-        return model.tasks.fail(assertions)
+    running = LIFE.get(None) or model.tasks
+    if running and (assertions := ExceptionGroup("", [error]).subgroup(AssertionError)):
+        return running.fail(assertions)
     finding = finding_for(error)
     model.count(counter)
     model.warn(f"{who} raised {finding.signature.name}", finding.detail, finding.traceback)

@@ -1,7 +1,7 @@
 """A sharness network inside a System Model: the production Registry, Router and Endpoint Nodes."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from sharness_protocol.communication.router import Router
@@ -16,7 +16,7 @@ from sharness_protocol.identity.keys import Keys
 from sharness_protocol.identity.registry import Registry, card_key
 
 from .cluster_owner import CheckFunction, Owner, Policies, PolicySource
-from .engine.model import SystemModel
+from .engine.model import Backend, SystemModel
 from .link_faults import LinkFaults
 
 if TYPE_CHECKING:
@@ -120,11 +120,21 @@ class Cluster:
             raise LookupError(f"the Cluster has no endpoint called {name}: there are {', '.join(self.names)}")
         return self._owners[name]
 
-    def agent(self, name: str, function: "Callable[[HarnessEndpoint], Awaitable[object]]") -> str:
+    def agent(
+        self,
+        name: str,
+        function: "Callable[[HarnessEndpoint], Awaitable[object]]",
+        *,
+        backend: Backend = "trio",
+    ) -> str:
         """Run `function` as the agent of endpoint `name`. Returns the name under which it can be crashed."""
         from .agents import SimulatedEndpoint  # imports Trio
+        from .simulated_bridge import spawn_bridge
 
-        self.model.agent(f"{name}-agent", lambda: function(SimulatedEndpoint(self.model, name)))
+        self.model.spawn = partial(spawn_bridge, self.model)
+        self.model.agent(
+            f"{name}-agent", lambda: function(SimulatedEndpoint(self.model, name)), backend=backend
+        )
         return f"{name}-agent"
 
 

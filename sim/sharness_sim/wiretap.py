@@ -22,6 +22,10 @@ from sharness_protocol.identity.registry_wire import FROM_REGISTRY, TO_REGISTRY
 
 from .simulated_cluster import KEYS_OF, NAME_OF, REGISTRY_KEY
 
+NETWORK_OF: dict[bytes, bytes] = {}
+CONVERSATION_KEYS: dict[bytes, bytes] = {}
+"""What recordings of real actors have shown: each card's Registry key, and each conversation's key."""
+
 _KEYS_KEPT = 256
 _MESSAGES_KEPT = 512
 
@@ -74,10 +78,12 @@ class Wiretap:
             sender, recipients = NAME_OF[signed.sender], tuple(NAME_OF[id] for id in signed.recipients)
             body = BODY.decode(signed.body)
             if isinstance(body, Sealed):
-                letter = LETTER.decode(unseal(KEYS_OF[signed.recipients[0]], body, 0))
-                id = conversation_id(REGISTRY_KEY, letter.members)
+                place = max(range(len(recipients)), key=lambda at: signed.recipients[at] in KEYS_OF)
+                letter = LETTER.decode(unseal(KEYS_OF[signed.recipients[place]], body, place))
+                id = conversation_id(NETWORK_OF.get(signed.sender, REGISTRY_KEY), letter.members)
                 return Tapped(sender, recipients, id, letter.members, letter.message, None)
-            for id, key in self._keys:
+            recorded = CONVERSATION_KEYS.get(body.conversation)
+            for id, key in [(body.conversation, recorded)] if recorded else self._keys:
                 if id == body.conversation:
                     with suppress(Malformed):
                         bundle = BUNDLE.decode(decrypt(body, key, signed.sender))

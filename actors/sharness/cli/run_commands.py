@@ -19,7 +19,7 @@ from ..state.manifest import Agent
 from ..terminal import printable
 from .options import Dir, MaxRestarts, Port
 from .output import print_table
-from .service_options import UNOBSERVED, LogFormat, Operations
+from .service_options import UNOBSERVED, LogFormat, Operations, Record
 
 if TYPE_CHECKING:
     from ..cluster.hosting import Launcher
@@ -32,6 +32,7 @@ def up(
     max_restarts: MaxRestarts = limits.RESTARTS,
     launcher: Literal["subprocess", "tractor"] = "subprocess",
     log_format: LogFormat = "text",
+    record: Record = False,
 ) -> None:
     """Run a Registry, a Router and an endpoint for each agent, until interrupted.
 
@@ -57,7 +58,9 @@ def up(
     async def run() -> None:
         async with (
             opened as spawn,
-            launch_cluster(folder, names, spawn, processes=processes, max_restarts=max_restarts) as cluster,
+            launch_cluster(
+                folder, names, spawn, processes=processes, max_restarts=max_restarts, record=record
+            ) as cluster,
         ):
             _announce(folder, cluster.agents)
             await trio.sleep_forever()

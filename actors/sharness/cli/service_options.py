@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 LogFormat = Annotated[
     Literal["text", "json"], Parameter(help="How to log to standard error.", env_var=FORMAT_VARIABLE)
 ]
+Record = Annotated[
+    bool, Parameter(help="Write each actor's Events to recordings/, for `sharness-sim replay`.")
+]
 DATABASE = Parameter(help="A postgresql:// URL, for the Registry's cards.", env_var="SHARNESS_DATABASE")
 
 
@@ -31,6 +34,7 @@ class Operations:
     monitor: Annotated[str | None, Parameter(help="HOST:PORT at which to serve /livez and /readyz.")] = None
     metrics: Annotated[bool, Parameter(help="Serve Prometheus's /metrics there too.")] = False
     log_format: LogFormat = "text"
+    record: Record = False
 
     def check(self) -> None:
         from ..cluster.listening import listener
@@ -52,6 +56,7 @@ class Operations:
         from ..monitoring.monitor import Monitor
 
         monitor = Monitor()
+        monitor.record = self.record
         if self.metrics:
             from ..monitoring.metrics import Metrics
 

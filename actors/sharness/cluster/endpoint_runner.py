@@ -11,10 +11,8 @@ import trio
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint.api import GetStatus, Register, Status
-from sharness_protocol.endpoint.settings import REGISTRY, ROUTER, Settings
-from sharness_protocol.endpoint.switchboard import Endpoint
+from sharness_protocol.endpoint.settings import REGISTRY, ROUTER
 from sharness_protocol.identity.cards import Card
-from sharness_protocol.identity.keys import Keys
 
 from ..attach.server import serve_attach
 from ..attach.tokens import Tokens
@@ -26,6 +24,7 @@ from ..keeping.repairing import mend
 from ..monitoring.monitor import Probe, Reading
 from ..policy_io.live import LivePolicy
 from ..runtime.actor import Actor
+from ..runtime.recording_format import EndpointRecipe
 from ..runtime.sqlite import DamagedStore, SqliteDisk
 from ..runtime.websocket import WebsocketNetwork
 from ..state import files
@@ -65,11 +64,14 @@ async def _live(folder: ActorFolder, probe: Probe, connected: bool, ready: Calla
     )
     async with (
         telling_of_damage(settings.name, folder),
-        open_endpoint(folder, settings, live, probe.note) as (actor, disk),
+        open_endpoint(folder, settings, live, probe) as (actor, disk),
         trio.open_nursery() as nursery,
     ):
         probe.inspect = partial(_inspect, actor)
         notices = NoticeSource(actor, exporter, folder)
+        if recorder := actor.recorder:
+            recorder.on_stop = partial(notices.report, "recording")
+            recorder.on_stop(recorder.problem)
         nursery.start_soon(Notifier(settings.name, folder).run, notices, live)
         attach = partial(
             serve_attach,
@@ -108,12 +110,15 @@ async def open_endpoint(
     folder: ActorFolder,
     settings: NetworkSettings,
     live: LivePolicy,
-    on_note: Callable[[str, float], None] | None = None,
+    probe: Probe | None = None,
 ) -> AsyncIterator[tuple[Actor, SqliteDisk]]:
     """The endpoint's actor and its store alone, running for the length of the block."""
-    keys, registry_key = Keys(folder.secret()), bytes.fromhex(settings.registry_key)
-    later = tuple(Keys(bytes.fromhex(key.secret)) for key in read_later_keys(folder))
-    identity = Settings(settings.name, settings.principal, keys, registry_key, settings.credential, later)
+    secrets = folder.secret(), *(bytes.fromhex(key.secret) for key in read_later_keys(folder))
+    name, registry_key, probe = (
+        settings.name,
+        bytes.fromhex(settings.registry_key),
+        probe or Probe(settings.name),
+    )
     network = WebsocketNetwork(trust=trust(settings.ca))
     links = {ROUTER: settings.router_urls, REGISTRY: settings.registry_urls}
     async with exclusive(folder.path):
@@ -121,9 +126,17 @@ async def open_endpoint(
         with SqliteDisk(folder.store) as disk:
             async with trio.open_nursery() as nursery:
                 await nursery.start(live.run)
-                node = Endpoint(identity, live.policy)
+                recipe = EndpointRecipe(
+                    name, settings.principal, secrets, registry_key, settings.credential, live.policy
+                )
                 actor = Actor(
-                    node, network=network, disk=disk, dial=links, screen=live.screen, on_note=on_note
+                    recipe.make(),
+                    network=network,
+                    disk=disk,
+                    dial=links,
+                    screen=live.screen,
+                    on_note=probe.note,
+                    recorder=probe.recorder(folder.recordings, f"agent.{name}", recipe),
                 )
                 live.on_change = actor.tell
                 await nursery.start(actor.run)

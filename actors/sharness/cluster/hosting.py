@@ -35,6 +35,7 @@ class Job(Struct, frozen=True):
     """Whether an endpoint's first life is ready only once it is registered and connected."""
     resumed: bool = False
     """Whether these actors have run before, so that one that cannot start is retried alone."""
+    record: bool = False
 
 
 class Report(Struct, frozen=True):
@@ -52,7 +53,9 @@ Launcher = Callable[[Job, Callable[[Report], None]], Awaitable[None]]
 
 
 async def host(job: Job, report: Callable[[Report], None], monitor: Monitor | None = None) -> None:
-    probes = {actor: (monitor or Monitor()).probe(actor) for actor in job.actors}
+    monitor = monitor or Monitor()
+    monitor.record |= job.record
+    probes = {actor: monitor.probe(actor) for actor in job.actors}
 
     def changed(child: Supervised) -> None:
         probes[child.name].changed(child)

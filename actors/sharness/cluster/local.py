@@ -37,14 +37,17 @@ class Cluster:
 
 @asynccontextmanager
 async def open_cluster(
-    names: Iterable[str], dir: str | os.PathLike[str] | None = None
+    names: Iterable[str], dir: str | os.PathLike[str] | None = None, *, record: bool = False
 ) -> AsyncIterator[Cluster]:
-    """Run a cluster in this process, under Trio. Its state is kept in `dir`, or else thrown away."""
+    """Run a cluster in this process, under Trio. Its state is kept in `dir`, or else thrown away.
+
+    With `record`, each actor's Events go to `recordings/` there.
+    """
     if isinstance(names, str):
         raise TypeError(f"names is a list of names: write [{names!r}]")
     with ExitStack() as cleanup:
         folder = StateFolder.find(dir or cleanup.enter_context(TemporaryDirectory(prefix="sharness-")))
-        async with launch_cluster(folder, names, host, processes=1) as cluster:
+        async with launch_cluster(folder, names, host, processes=1, record=record) as cluster:
             yield cluster
 
 
@@ -56,6 +59,7 @@ async def launch_cluster(
     *,
     processes: int | None = None,
     max_restarts: int = limits.RESTARTS,
+    record: bool = False,
 ) -> AsyncIterator[Cluster]:
     """Run the agents that are in `folder` and these new ones, in `processes` processes or one each."""
     try:
@@ -65,6 +69,8 @@ async def launch_cluster(
     with ungrouped():
         async with exclusive(folder.path), trio.open_nursery() as nursery:
             manifest = provision(folder, names)
-            root = Supervisor(folder, manifest, launcher, processes=processes, max_restarts=max_restarts)
+            root = Supervisor(
+                folder, manifest, launcher, processes=processes, max_restarts=max_restarts, record=record
+            )
             yield Cluster(folder.path, await nursery.start(root.run))
             nursery.cancel_scope.cancel()

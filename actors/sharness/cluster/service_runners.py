@@ -4,15 +4,14 @@ from functools import partial
 
 import trio
 
-from sharness_protocol.communication.router import FEED, Router
+from sharness_protocol.communication.router import FEED
 from sharness_protocol.core import limits
 from sharness_protocol.core.node import Read
-from sharness_protocol.identity.keys import Keys
-from sharness_protocol.identity.registry import Registry
 
 from ..monitoring.monitor import Probe, Reading
 from ..runtime.actor import Actor
 from ..runtime.ports import Disk, Network
+from ..runtime.recording_format import RegistryRecipe, RouterRecipe
 from ..runtime.sqlite import SqliteDisk
 from ..runtime.websocket import WebsocketNetwork
 from ..state import files
@@ -36,13 +35,18 @@ async def run_registry(
     with restore_advised():
         async with exclusive(folder.path), open_cards(folder, database) as disk, trio.open_nursery() as tasks:
             tasks.start_soon(disk.tend if isinstance(disk, SqliteDisk) else partial(_watch, disk))
-            node = Registry(
-                Keys(folder.secret()),
-                files.read_secret(folder.token("admission")),
-                shared=database is not None,
+            recipe = RegistryRecipe(
+                folder.secret(), files.read_secret(folder.token("admission")), database is not None
             )
             network = WebsocketNetwork(identity=at.identity)
-            actor = Actor(node, network=network, disk=disk, listen=at.address, on_note=probe.note)
+            actor = Actor(
+                recipe.make(),
+                network=network,
+                disk=disk,
+                listen=at.address,
+                on_note=probe.note,
+                recorder=probe.recorder(folder.recordings, "registry", recipe),
+            )
             await _serve(actor, folder, at, task_status)
 
 
@@ -72,9 +76,16 @@ async def run_router(
             return Reading(redis.problem)
 
         probe.inspect = inspect
-    node, links = Router(registry_key, shared_feed=bool(feed)), {FEED: [feed]} if feed else None
+    recipe, links = RouterRecipe(registry_key, bool(feed)), {FEED: [feed]} if feed else None
     async with exclusive(folder.path):
-        actor = Actor(node, network=network, listen=at.address, dial=links, on_note=probe.note)
+        actor = Actor(
+            recipe.make(),
+            network=network,
+            listen=at.address,
+            dial=links,
+            on_note=probe.note,
+            recorder=probe.recorder(folder.recordings, "router", recipe),
+        )
         await _serve(actor, folder, at, task_status)
 
 

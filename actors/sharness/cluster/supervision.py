@@ -46,11 +46,19 @@ class Supervisor:
         *,
         processes: int | None = 1,
         max_restarts: int = limits.RESTARTS,
+        record: bool = False,
     ) -> None:
         self._folder, self._manifest, self._launcher = folder, manifest, launcher
         self._actors = {name: each for name, each in manifest.actors().items() if each.state != "remote"}
         self._jobs = [
-            Job(actors, str(folder.path), manifest.registry.key, max_restarts, "registry" in self._actors)
+            Job(
+                actors,
+                str(folder.path),
+                manifest.registry.key,
+                max_restarts,
+                "registry" in self._actors,
+                record=record,
+            )
             for actors in pack(list(self._actors), processes)
         ]
         # Starting is bound by the CPU. All at once, the first would time out waiting for the last.

@@ -1,7 +1,8 @@
 """Forgetting posts, when the owner asks or the policy's `keep_days` are up, down to the bytes on disk.
 
 The Node only drops rows. Their bytes are still in the store's free space and log, in the search index,
-and in any store that was set aside. A file marks that until they are gone, so a crash leaves none behind.
+in recordings, and in any store that was set aside.
+A file marks that until they are gone, so a crash leaves none behind.
 """
 
 import logging
@@ -21,6 +22,7 @@ from ..errors import ClusterError
 from ..policy_io.live import LivePolicy
 from ..runtime.actor import Actor
 from ..runtime.ports import DiskError
+from ..runtime.recorder import recordings_of
 from ..state import files
 from ..state.folders import ActorFolder
 from .archive import Archive
@@ -131,6 +133,8 @@ class Eraser:
         self._report("")
 
     async def _erase(self) -> None:
+        if self._actor.recorder:
+            self._actor.recorder.stop("it held posts that are now forgotten")
         await self._archive.discard_index()
         await trio.to_thread.run_sync(_delete_copies, self._folder)
         await self._scrub()
@@ -151,6 +155,9 @@ def _delete_copies(folder: ActorFolder) -> None:
         for copy in list(folder.set_aside.glob(f"*/{database.name}*")):
             copy.unlink()
             files.sync_folder(copy.parent)
+    for recording in recordings_of(folder.recordings, f"agent.{folder.path.name}"):
+        recording.unlink()
+        files.sync_folder(recording.parent)
     with suppress(FileNotFoundError):
         shutil.rmtree(folder.repair_space)
     files.sync_folder(folder.path)

@@ -82,7 +82,7 @@ def _snapshot(actor: str, store: Path, copy: Path) -> None:
 def _files(folder: ActorFolder) -> Iterator[Path]:
     """All but the store, and what can be rebuilt or means nothing later. Links are followed."""
     databases = folder.store.name, folder.search_index.name
-    passing = folder.recordings, folder.set_aside, folder.restart_request, folder.repair_space
+    passing = folder.set_aside, folder.restart_request, folder.repair_space
     for path in sorted(folder.path.iterdir()):
         if path not in passing and not path.name.startswith(databases):
             yield from _beneath(path, (folder.path.resolve(),))

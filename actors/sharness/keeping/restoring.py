@@ -147,9 +147,8 @@ def _swap(folder: StateFolder, staged: StateFolder, actors: list[str]) -> list[P
 
 
 def _shelve(old: ActorFolder, new: ActorFolder) -> Path:
-    for earlier, later in (old.set_aside, new.set_aside), (old.recordings, new.recordings):
-        if earlier.exists():
-            shutil.move(earlier, later)
+    if old.set_aside.exists():
+        shutil.move(old.set_aside, new.set_aside)
     shelf = new_shelf(new, "replaced")
     shelf.rmdir()
     old.path.rename(shelf)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
@@ -11,6 +12,8 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
 from ..runtime.ports import DiskError
+from ..runtime.recorder import Recorder
+from ..runtime.recording_format import Recipe
 from ..runtime.supervisor import Supervised
 
 if TYPE_CHECKING:
@@ -38,8 +41,8 @@ class Reading:
 
 
 class Probe:
-    def __init__(self, actor: str, metrics: "Metrics | None" = None) -> None:
-        self.actor = actor
+    def __init__(self, actor: str, metrics: "Metrics | None" = None, *, record: bool = False) -> None:
+        self.actor, self.record = actor, record
         self.state = "starting"
         self.inspect: Callable[[], Awaitable[Reading]] | None = None
         """Set by each life of an actor that depends on something."""
@@ -51,6 +54,9 @@ class Probe:
             self._metrics.note(self.actor, name, value)
         if name in _LOGGED:
             _log.info("%s %s", self.actor, _LOGGED[name], extra={"event": name, "actor": self.actor})
+
+    def recorder(self, folder: Path, name: str, recipe: Recipe) -> Recorder | None:
+        return Recorder(folder, name, recipe) if self.record else None
 
     def changed(self, child: Supervised) -> None:
         self.state = child.state
@@ -71,11 +77,11 @@ class Probe:
 
 class Monitor:
     def __init__(self, metrics: "Metrics | None" = None) -> None:
-        self.metrics = metrics
+        self.metrics, self.record = metrics, False
         self.probes: dict[str, Probe] = {}
 
     def probe(self, actor: str) -> Probe:
-        self.probes[actor] = Probe(actor, self.metrics)
+        self.probes[actor] = Probe(actor, self.metrics, record=self.record)
         return self.probes[actor]
 
     async def read(self) -> dict[str, Reading]:

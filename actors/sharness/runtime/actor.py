@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import trio
 
@@ -24,6 +24,9 @@ from sharness_protocol.endpoint.api import Call, Result
 from .actor_links import Links
 from .mailbox import Mailbox
 from .ports import Disk, Network
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
 
 Screener = Callable[[Any], Awaitable[tuple[bool | Literal["ask"] | None, str]]]
 """Answers a Screen in its own time: allow, refuse, ask the owner or None for no answer, and why."""
@@ -48,9 +51,11 @@ class Actor:
         on_note: Callable[[str, float], None] | None = None,
         clock: Callable[[], float] = time.time,
         seed: bytes | None = None,
+        recorder: "Recorder | None" = None,
     ) -> None:
         self._topics: dict[str, trio.Event] = {}
-        self._node, self._disk, self._network = node, disk, network
+        self._disk, self._network, self.recorder = disk, network, recorder
+        self._handle = recorder.watching(node) if recorder else node.handle
         self._listen, self._dial = listen, dial or {}
         self._screen, self._on_note, self._clock = screen, on_note, clock
         self._seed = seed or os.urandom(64)
@@ -80,6 +85,8 @@ class Actor:
                 await self._loop()
         finally:
             self._stopped = True
+            if self.recorder:
+                self.recorder.close()
             for topic in list(self._topics):
                 self._announce(topic)
             for request in list(self._callers):
@@ -138,6 +145,8 @@ class Actor:
     async def _loop(self) -> None:
         offset = self._clock() - trio.current_time()
         while True:
+            if self.recorder:
+                self.recorder.flush()
             # Trio's clock stands still while the machine sleeps, so a long wait is taken in short ones.
             until = self._next_alarm()
             until = min(until, trio.current_time() + limits.CLOCK_POLL) if self._deadlines else until
@@ -172,7 +181,7 @@ class Actor:
             self._step(n.StorageCompleted(request.id, rows))
 
     def _step(self, event: n.Event) -> None:
-        for effect in self._node.handle(event, self._clock()):
+        for effect in self._handle(event, self._clock()):
             match effect:
                 case n.Reply(request, result):
                     self._callers.pop(request)(result)

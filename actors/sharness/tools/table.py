@@ -5,8 +5,8 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
 
+import anyio
 import msgspec
-import trio
 
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
@@ -41,7 +41,7 @@ def find_tool(offer: dict[str, AnyTool], name: str) -> AnyTool:
 
 
 async def run_tool(context: Context, tool: AnyTool, arguments: JsonObject) -> JsonObject:
-    with trio.move_on_after(limits.TOOL_DEADLINE):
+    with anyio.move_on_after(limits.TOOL_DEADLINE):
         try:
             result: JsonObject = msgspec.to_builtins(await tool.logic(context, **tool.parse(arguments)))
         except DiskError as error:

@@ -138,7 +138,7 @@ class Patterns:
     """A list of patterns."""
 
     def __init__(self, sources: Sequence[str] = (), *, limited: bool = True) -> None:
-        self.sources = tuple(sources)
+        self.sources, self.limited = tuple(sources), limited
         trees = list(map(parse, sources))
         if limited:
             _check_widths(list(map(_width, trees)))

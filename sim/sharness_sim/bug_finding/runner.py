@@ -28,7 +28,9 @@ from .report import DEFAULT_FOLDER, RunReport, Shrinkage, artifact_name, record
 from .shrinker import Shrinker
 
 _Json = Annotated[bool, Parameter(help="Print JSON.")]
-_Artifact = Annotated[Path, Parameter(help="A file that run or shrink wrote.")]
+_Artifact = Annotated[
+    Path, Parameter(help="A file that run or shrink wrote. replay and inspect also take recordings.")
+]
 _Positive = Parameter(validator=Number(gt=0))
 
 
@@ -158,7 +160,11 @@ class Runner:
         return report.exit_status
 
     def _replay(self, artifact: _Artifact, /, *, json: _Json = False) -> int:
-        """Repeat a run from its Decision Stream alone."""
+        """Repeat a run from its Decision Stream alone, or real actors from their recordings."""
+        if _is_recording(artifact):
+            from ..recordings.verdicts import replay_recordings
+
+            return replay_recordings(artifact, json=json)
         scenario, recording = self._load(artifact)
         with redirect_stdout(sys.stderr):
             report = RunReport.of(scenario, replay(scenario, recording))
@@ -219,9 +225,15 @@ class Runner:
         """
         from ..inspection import as_html, as_text, watching_lies
 
-        scenario, recording = self._load(artifact)
-        with redirect_stdout(sys.stderr):
-            run = replay(watching_lies(scenario), recording)
+        if _is_recording(artifact):
+            from ..recordings.lives import lives_in
+            from ..recordings.merging import RECORDED, merge
+
+            scenario, run = RECORDED, merge(lives_in(artifact))
+        else:
+            scenario, recording = self._load(artifact)
+            with redirect_stdout(sys.stderr):
+                run = replay(watching_lies(scenario), recording)
         if html is None:
             print(as_text(scenario, run, agents=agents).rstrip("\n"))
         else:
@@ -252,6 +264,10 @@ class Runner:
     def _complain(self, message: str, status: int) -> int:
         print(printable(f"{self._name}: {message}"), file=sys.stderr)
         return status
+
+
+def _is_recording(path: Path) -> bool:
+    return path.is_dir() or path.suffix == ".rec"
 
 
 def _print(report: RunReport, json: bool) -> int:

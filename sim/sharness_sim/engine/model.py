@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from functools import partial
 from random import Random
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from msgspec import Struct
 
@@ -83,6 +83,7 @@ class FaultPolicy(Struct, frozen=True):
         check_weights(self.weights, self.alternatives, f"the Fault Policy {self.name}")
 
 
+Backend = Literal["trio", "asyncio"]
 Declaration = Condition | Watcher | FaultPlan | FaultPolicy
 
 
@@ -143,6 +144,9 @@ class SystemModel(World):
         """The milestones that the last action counted, of those that Fault Policies are `on`."""
         self.tasks: Tasks | None = None
         self.processes: dict[str, Process] = {}
+        self.spawn: Callable[..., Any] = lambda loop, protocol, command: None
+        """Stands in for a process that an asyncio agent starts, or returns None to refuse it."""
+        self.looking_back: list[Callable[[], object]] = []
         self.on_advance: Callable[[VirtualTime], object] = lambda time: None
         self._skipped, self._virtual_time = frozenset(skipped), virtual_time
 
@@ -154,8 +158,17 @@ class SystemModel(World):
         self._add(name, host)
         return host
 
-    def agent(self, name: str, function: Callable[[], Awaitable[object]]) -> None:
-        """Add an async function, whose Trio tasks the engine steps. Each Restart calls it again."""
+    def agent(
+        self, name: str, function: Callable[[], Awaitable[object]], *, backend: Backend = "trio"
+    ) -> None:
+        """Add an async function, whose tasks the engine steps. Each Restart calls it again."""
+        if backend == "asyncio":
+            from .asyncio_loop import AsyncioAgent
+
+            self._add(name, agent := AsyncioAgent(self, name, function, lambda *asked: self.spawn(*asked)))
+            return self.looking_back.append(agent.finished)
+        if backend != "trio":
+            raise ValueError(f"an agent's backend is trio or asyncio, not {backend!r}")
         from .tasks import Agent, Tasks  # a run of Nodes alone never touches Trio
 
         self.tasks = self.tasks or Tasks(self)

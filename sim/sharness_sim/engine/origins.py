@@ -44,6 +44,15 @@ def of_task(task: Any) -> str:
     return _innermost(reversed([frame for frame, _ in task.iter_await_frames()]))
 
 
+def of_coroutine(coroutine: Any) -> str:
+    """Where an asyncio task waits."""
+    frames = []
+    while frame := getattr(coroutine, "cr_frame", None):
+        frames.append(frame)
+        coroutine = coroutine.cr_await
+    return _innermost(reversed(frames))
+
+
 def of_node(node: Any) -> str:
     code = getattr(node.handle, "__code__", None)
     if code is None or not _is_users(code, node.handle.__module__):

@@ -2,6 +2,7 @@
 
 import sqlite3
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
@@ -16,6 +17,10 @@ class Life:
     def __init__(self, world: World, name: str) -> None:
         self.world, self.name = world, name
         self.over = False
+        self.fail: Callable[[BaseException], None]
+        """Ends the run with this step, whatever the task goes on to do with the error."""
+        self.new_event: Callable[[], Any]
+        """Makes an event of the agent's own async library, which the engine can set from outside."""
         self.owned: list[Any] = []
         self.databases: list[sqlite3.Connection] = []
         _watch_sqlite()

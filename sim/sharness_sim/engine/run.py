@@ -171,6 +171,8 @@ def simulate(
 
 
 def _look_back(model: SystemModel, decisions: DecisionStream) -> None:
+    for look in model.looking_back:
+        look()
     if not model.processes and not decisions:
         model.warn("the model has no Node or agent", "so nothing happened")
     for lane in dict.fromkeys(str(entry.lane) for entry in model.ledger):

@@ -42,6 +42,7 @@ class Tasks:
             except BaseException as error:
                 self.fail(error)
 
+        life.fail, life.new_event = self.fail, trio.Event
         context = copy_context()
         context.run(LIFE.set, life)
         context.run(self._stepper.nursery.start_soon, main)
@@ -105,7 +106,8 @@ class Agent:
 
 async def choose(name: str, options: Sequence[T], weights: Sequence[float] | None = None) -> T:
     """A Choice Point for an agent, such as in place of a model's answer. Put the usual option first."""
-    life, chosen, answered = current_life("choose"), [], trio.Event()
+    life, chosen = current_life("choose"), []
+    answered = life.new_event()
 
     def answer(option: T) -> None:
         chosen.append(option)

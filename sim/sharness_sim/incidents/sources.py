@@ -1,4 +1,4 @@
-"""Where an incident's posts come from: a state folder, a proof, or a saved incident."""
+"""Where an incident's posts come from: a state folder, recordings, a proof, or a saved incident."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,12 +11,19 @@ from msgspec.structs import replace
 
 from sharness.history.reader import History
 from sharness.runtime.ports import DiskError
+from sharness.runtime.recording_format import SUFFIX
 from sharness.state.folders import StateFolder
 from sharness_protocol.communication.content import Part, as_text
+from sharness_protocol.communication.members import OpenRecord
 from sharness_protocol.communication.records import POST, Milliseconds, OpenPost
 from sharness_protocol.core import limits
+from sharness_protocol.core.node import Write
+from sharness_protocol.endpoint.store import tables
 from sharness_protocol.identity.addresses import Name
 from sharness_protocol.institutions import layout, proofs
+
+from ..bug_finding.artifact import ArtifactError
+from ..recordings.lives import lives_in
 
 FORMAT = "sharness-incident"
 
@@ -63,10 +70,13 @@ class _Heading(Struct):
 def posts_in(source: Path, agent: str) -> Iterator[Said]:
     """The certified posts that `source` holds, in order within each conversation."""
     try:
-        yield from _in_folder(source, agent) if source.is_dir() else _in_file(source)
+        if source.suffix == SUFFIX or any(source.glob(f"*{SUFFIX}")):
+            yield from _in_recordings(source, agent)
+        else:
+            yield from _in_folder(source, agent) if source.is_dir() else _in_file(source)
     except OSError as error:
         raise IncidentError(f"cannot read {source}: {error.strerror or error}") from None
-    except (DiskError, proofs.ProofError, msgspec.ValidationError) as error:
+    except (ArtifactError, DiskError, proofs.ProofError, msgspec.ValidationError) as error:
         raise IncidentError(f"cannot use {source}: {error}") from None
 
 
@@ -82,6 +92,28 @@ def _in_folder(path: Path, agent: str) -> Iterator[Said]:
                 warnings.warn(f"{agent} has forgotten the earlier posts of {address}", stacklevel=2)
             for _, raw in history.forwards(summary, (0, 0)):
                 yield Said.of(summary.members, OpenPost.of(POST.decode(raw), raw))
+
+
+def _in_recordings(path: Path, agent: str) -> Iterator[Said]:
+    """What the agent's endpoint committed while it was recorded."""
+    if not (lives := [life for life in lives_in(path) if life.heading.actor == f"agent.{agent}"]):
+        raise IncidentError(f"{path} has no recording of {agent}")
+    found: dict[tuple[bytes, int], list[Said]] = {}
+    for life in lives:
+        writes = (effect for step in life.replay() for effect in step.effects if isinstance(effect, Write))
+        for write in writes:
+            rows = {key: row for key, row in write.changes.items() if row is not None}
+            members = {one.conversation: one.members for one in tables.SUMMARIES.all(rows).values()}
+            for certified in tables.RECORDS.all(rows).values():
+                record, posts = certified.signed.record, OpenRecord.trusted(certified.signed).posts
+                if posts:
+                    found[record.conversation, record.height] = [
+                        Said.of(members[record.conversation], p) for p in posts
+                    ]
+        if life.divergence:
+            raise IncidentError(f"{life.path} does not replay in this release: give the state folder instead")
+    for place in sorted(found):
+        yield from found[place]
 
 
 def _in_file(path: Path) -> Iterator[Said]:

@@ -64,7 +64,7 @@ def _send_file(client: Client, to: str, key: str, data: bytes, thread: str | Non
 def setup(model: SystemModel) -> None:
     random = model.random
     size = random.choice((2, 2, 3, 4, 4, 4, 5))
-    campaign = Campaign(model, size, links=random.choice(("instant", "fast", "fast", "slow")))
+    campaign = Campaign(model, size)
     campaign.unrest()
     lives = {life_key(name): encode(Life()) for name in campaign.names}
     model.storage(REGISTRY).perform(Write(0, dict(lives)))  # they have all run this release before
@@ -81,6 +81,7 @@ def setup(model: SystemModel) -> None:
             client.plan(at, api.SendPost(to, f"q{number} {PLAINTEXT}", f"q{number}", thread=thread))
         elif model.includes(f"{client.name} sends f{number}"):
             length = random.choice((0, 100, limits.FILE_CHUNK_BYTES, 2 * limits.FILE_CHUNK_BYTES + 1))
+            length = min(length, 20_000) if campaign.links == "narrow" else length
             data = (f"{PLAINTEXT} {random.randrange(2)}".encode() * length)[:length]
             model.schedule(
                 f"file {number}", client.name, at, partial(_send_file, client, to, f"f{number}", data, thread)

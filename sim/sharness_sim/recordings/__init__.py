@@ -1,0 +1,1 @@
+"""Recordings of real actors: reading them, replaying them, and merging them into one Trace."""

@@ -1,0 +1,142 @@
+"""asyncio agents in the simulator."""
+
+import asyncio
+import socket
+import subprocess
+import threading
+import time
+
+import anyio
+import pytest
+
+import sharness
+from sharness_sim import Cluster, Crash, Explorer, FaultPlan, FaultPolicy, Inputs, Scenario, choose, simulate
+from sharness_sim.bug_finding.replaying import repeat
+
+
+def run(setup, seed=0):
+    return simulate(Scenario("test", setup), Inputs(seed), Explorer(seed), trace=True)
+
+
+def alone(function, *declarations):
+    return run(lambda model: (model.agent("a", function, backend="asyncio"), model.declare(*declarations)))
+
+
+def test_time_is_virtual_and_callbacks_keep_their_order():
+    seen = []
+
+    async def agent():
+        loop, start = asyncio.get_running_loop(), time.time()
+        for number in range(5):
+            loop.call_soon(seen.append, number)
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(3600):
+                await asyncio.gather(asyncio.sleep(10), asyncio.Event().wait())
+        seen.extend((round(time.time() - start), await choose("mood", ["calm"])))
+
+    result = alone(agent)
+    assert (result.finding, seen) == (None, [0, 1, 2, 3, 4, 3600, "calm"])
+
+
+def test_a_crash_runs_no_finally_block_and_a_restart_begins_again():
+    seen = []
+
+    async def agent():
+        seen.append("start")
+        try:
+            await asyncio.sleep(10)
+        finally:
+            seen.append(asyncio.get_running_loop().time())
+
+    assert alone(agent, FaultPlan([(1, Crash("a", 2))])).finding is None
+    assert seen[:3] == ["start", "start", 13]
+
+
+async def connects():
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        await asyncio.open_connection(*own.getsockname())
+
+
+async def blocks():
+    with socket.create_server(("127.0.0.1", 0)) as own, socket.socket() as plain:
+        plain.connect(own.getsockname())
+
+
+async def uses_a_thread():
+    await asyncio.to_thread(print)
+
+
+async def uses_anyios_thread():
+    await anyio.to_thread.run_sync(print)
+
+
+async def starts_a_thread():
+    threading.Thread(target=print).start()
+
+
+async def starts_a_process():
+    await asyncio.create_subprocess_exec("true")
+
+
+async def runs_a_process():
+    subprocess.run(["true"], check=True)
+
+
+@pytest.mark.parametrize(
+    "reach",
+    [connects, blocks, uses_a_thread, uses_anyios_thread, starts_a_thread, starts_a_process, runs_a_process],
+)
+def test_the_real_world_is_refused_with_the_users_line_even_if_that_is_caught(reach):
+    async def agent():
+        await asyncio.gather(reach(), return_exceptions=True)
+
+    detail = alone(agent).finding.detail
+    assert "test_asyncio_agents.py:" in detail and f"in {reach.__name__} uses" in detail
+
+
+def test_a_task_that_nobody_awaits_cannot_fail_unseen():
+    def starting(error):
+        async def fails():
+            raise error
+
+        async def agent():
+            await asyncio.wait([asyncio.create_task(fails())])
+
+        return agent
+
+    assert "wrong sum" in alone(starting(AssertionError("wrong sum"))).finding.detail
+    assert "nobody awaited it" in alone(starting(KeyError("k"))).warnings[0].name
+
+
+def test_agents_of_both_libraries_talk_through_crashes_and_replay_exactly():
+    answers = []
+
+    async def idle(task_status):
+        task_status.started()
+        await anyio.sleep_forever()
+
+    async def bob(endpoint):
+        async def echo(delivery):
+            async with anyio.create_task_group() as tasks:
+                for _ in range(5):
+                    await tasks.start(idle)
+                await sharness.reply(endpoint, delivery, delivery.text.upper())
+                tasks.cancel_scope.cancel()
+
+        await sharness.serve(endpoint, echo)
+
+    async def alice(endpoint):
+        await endpoint.send("agent:bob", "hello", key="k")
+        answers.append((await anext(endpoint.messages())).text)
+
+    def setup(model):
+        cluster = Cluster(model, ["alice", "bob"])
+        cluster.agent("alice", alice)
+        crashes = [Crash(cluster.agent("bob", bob, backend="asyncio"), 1), Crash("bob", 1)]
+        model.declare(FaultPolicy("crashes", crashes, 2, until=5, every=60))
+
+    for seed in range(6):
+        first = run(setup, seed)
+        again = repeat(Scenario("test", setup), Inputs(seed), first.decisions, None)
+        assert (first.finding, again.finding, again.trace.digest()) == (None, None, first.trace.digest())
+    assert answers == ["HELLO"] * 12
