@@ -13,7 +13,8 @@ from sharness_protocol.endpoint.store.tables import SELF
 from sharness_protocol.endpoint.switchboard import Endpoint
 from sharness_protocol.identity.cards import Card, issue_card
 from sharness_protocol.identity.keys import Keys
-from sharness_protocol.identity.registry import Registry, card_key
+from sharness_protocol.identity.registry import Registry, card_key, life_key
+from sharness_protocol.identity.registry_wire import Life
 
 from .cluster_owner import CheckFunction, Owner, Policies, PolicySource
 from .engine.model import Backend, SystemModel
@@ -141,5 +142,5 @@ class Cluster:
 def register(model: SystemModel, name: str) -> None:
     """Store what registering would have."""
     card = encode(card_of(name))
-    model.storage(REGISTRY).perform(Write(0, {card_key(name): card}))
+    model.storage(REGISTRY).perform(Write(0, {card_key(name): card, life_key(name): encode(Life())}))
     model.storage(name).perform(Write(0, {SELF.key(): card}))

@@ -4,6 +4,7 @@ import pytest
 
 from keepers import FOUR, GROUP, Keepers
 from sharness_protocol.endpoint import api
+from watched import data
 
 
 @pytest.fixture
@@ -53,6 +54,19 @@ def test_it_keeps_an_operation_that_is_still_open(pair):
     pair.send("alice", "agent:bob", "?", operation={"kind": "all_gather", "deadline_seconds": 600})
     pair.wait(10)
     assert pair.one("alice", api.Forget("agent:bob")) == api.Forgot(2, 0, 1, ["norms"])
+
+
+def test_a_gathers_result_goes_with_any_conversation_that_it_quotes():
+    script = Keepers("alice", "bob", "carol")
+    [asked] = script.send(
+        "alice", "group:bob,carol", "?", operation={"kind": "gather", "deadline_seconds": 60}
+    )
+    for name in "bob", "carol":
+        script.send(name, "agent:alice", data(f"{name}'s secret"), answers=asked.operation_id)
+    script.wait(10)
+    assert script.one("alice", api.Forget("agent:bob")).deliveries == 1 and not holds(
+        script, "alice", "bob's secret"
+    )
 
 
 def test_a_lost_store_recovers_from_a_peer_that_has_forgotten(pair):

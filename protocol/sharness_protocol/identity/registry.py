@@ -137,7 +137,7 @@ class Registry:
                 then = partial(self._check_in, link, question, reply)
                 self._read([card_key(card.name), life_key(card.name)], partial(self._try, id, reply, then))
             case w.Enrol() if not admission.is_invitation(question.credential, "replacement"):
-                self._try(id, reply, self._enrol, question, reply)
+                self._try(id, reply, self._enrol, link, question, reply)
             case _:
                 self._read([card_key(question.name)], partial(self._change, question, reply))
 
@@ -175,9 +175,11 @@ class Registry:
         why = admission.objection(self._admission_token, credential, name, principal, self._io.now, order)
         _admit(why is None, why or "")
 
-    def _enrol(self, enrol: w.Enrol, reply: _Reply) -> None:
+    def _enrol(self, link: str, enrol: w.Enrol, reply: _Reply) -> None:
         def claimed(rows: n.Rows) -> None:
             if _cards(rows) == (card,):
+                if link in self._followers:  # so that nobody takes it for the first release meanwhile
+                    self._io.claim(life_key(card.name), encode(w.Life()), lambda rows: None)
                 return reply(w.Cards(enrol.id, (card,)))
             used = "the invitation was already used: " if admission.is_invitation(enrol.credential) else ""
             reply(w.Denied(enrol.id, "name_taken", f"{used}{enrol.name} belongs to another agent"))

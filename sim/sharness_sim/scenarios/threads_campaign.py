@@ -5,14 +5,9 @@ from typing import Any
 
 from sharness_protocol.communication.content import file_part, text_part
 from sharness_protocol.core import limits
-from sharness_protocol.core.encoding import encode
 from sharness_protocol.core.failures import Failure
-from sharness_protocol.core.node import Write
 from sharness_protocol.endpoint import api
-from sharness_protocol.endpoint.settings import REGISTRY
 from sharness_protocol.identity.addresses import format_address
-from sharness_protocol.identity.registry import life_key
-from sharness_protocol.identity.registry_wire import Life
 
 from ..checkers.routing import PLAINTEXT
 from ..checkers.threads_hold import ThreadsHold
@@ -66,8 +61,6 @@ def setup(model: SystemModel) -> None:
     size = random.choice((2, 2, 3, 4, 4, 4, 5))
     campaign = Campaign(model, size)
     campaign.unrest()
-    lives = {life_key(name): encode(Life()) for name in campaign.names}
-    model.storage(REGISTRY).perform(Write(0, dict(lives)))  # they have all run this release before
     model.declare(ThreadsHold(model, campaign.checkers.histories, campaign.checkers.deliveries))
     for client in campaign.clients.values():
         client.on_delivery = partial(_race, model, client)

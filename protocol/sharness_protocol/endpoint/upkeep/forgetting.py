@@ -103,7 +103,7 @@ class Forgetting:
         records = [certified for certified in records if certified.signed.record.height < job.until]
         if not records:
             conversation.files.forget(job.until)
-            return self._finish(job) if job.order.keep_unread else self._sweep(job, conversation.seat.address)
+            return self._finish(job) if job.order.keep_unread else self._sweep(job)
         posts = 0
         for certified in records:
             signed = certified.signed
@@ -114,12 +114,11 @@ class Forgetting:
         conversation.forgot(job.until, height, posts)
         self._read(job, height, partial(self._empty, job, conversation))
 
-    def _sweep(self, job: _Job, address: str) -> None:
-        """Deliveries hold content too."""
+    def _sweep(self, job: _Job) -> None:
+        """Deliveries hold content too. A gather's result has another address, so they go by their posts."""
 
         def sift(page: dict[str, Fields], drop: Callable[[str], object], go_on: Callable[[], object]) -> None:
-            here = {id: one["post_id"] for id, one in page.items() if one["address"] == address}
-            marks = {id: t.mark_name(job.id, post_id) for id, post_id in here.items()}
+            marks = {id: t.mark_name(job.id, one["post_id"]) for id, one in page.items()}
 
             def found(rows: Rows) -> None:
                 for id, name in marks.items():
