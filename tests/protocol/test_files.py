@@ -11,6 +11,7 @@ from sharness_protocol.communication.content import file_part
 from sharness_protocol.communication.messages import Chunk, WantChunk
 from sharness_protocol.communication.records import OpenPost, Post, make_salt
 from sharness_protocol.core import limits
+from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store import tables
 from watched import reason
@@ -144,6 +145,15 @@ def test_lost_and_damaged_files_come_back_from_a_peer(pair):
     assert download(pair, "bob", content[0]) == "pending"
     pair.wait(20)
     assert download(pair, "bob", content[0]) == download(pair, "alice", content[0]) == BIG
+
+
+def test_a_burst_of_requests_reads_only_a_few_chunks(pair):
+    content = upload(pair, "alice", BIG)
+    pair.lose = lambda recipient, label: label == "bob: wantchunk"
+    send(pair, "alice", "agent:bob", content)
+    pair.said.clear()
+    pair.tell("alice", *[n.Received("router", pair._lost["alice", "bob: wantchunk"])] * 50)
+    assert pair.said.count("alice: chunk") == 2 * limits.FILE_CHUNKS_AHEAD
 
 
 def test_knowing_a_hash_gets_a_peer_nothing_and_wrong_bytes_are_refused():

@@ -4,21 +4,16 @@ One that only waits for an absent member is *parked*: it leaves memory too, but 
 and an alarm. Mail, a send, a new link to the Router or that alarm brings it back.
 """
 
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Set
 from functools import partial
 
 from msgspec import Struct
 
-from ..communication.members import Members, conversation_id
-from ..communication.messages import BUNDLE, LETTER, Bundle, Letter, Message
-from ..communication.router_wire import SignedMessage
-from ..communication.sealing import BODY, Keyed, decrypt, unseal
+from ..communication.members import Members
 from ..core import limits
-from ..core.encoding import Malformed, require
 from ..core.io import Io, Then
 from ..core.node import Rows
-from ..identity.cards import Card
 from .api import Stalled
 from .conversation.log import Conversation
 from .conversation.outbox import Room
@@ -32,6 +27,7 @@ from .keyring import Keyring
 from .links.registry_link import RegistryLink
 from .links.router_link import Arrival, RouterLink
 from .losses import Losses
+from .mail import Mail, Mailroom
 from .settings import Settings
 from .shelf import Shelf
 from .store import tables as t
@@ -56,19 +52,6 @@ class _Parked(Struct, frozen=True):
     recovery_waits_for: list[str] | None
 
 
-class _Mail(Struct):
-    number: int
-    message: SignedMessage
-    body: Keyed | Letter
-    sender: str = ""
-    searched: bool = False
-
-    @property
-    def weight(self) -> int:
-        least = limits.QUEUED_BYTES_PER_SENDER // limits.QUEUED_MESSAGES_PER_SENDER
-        return max(len(self.message.body), least)
-
-
 def _stalled(conversation: Conversation) -> Stalled:
     return Stalled(conversation.seat.address, len(conversation.outbox), conversation.waiting_for())
 
@@ -89,9 +72,7 @@ class Loader:
         self._io, self._settings, self._link, self._gates = io, settings, link, gates
         self._keyring, self._losses, self._registry, self._shelf = keyring, losses, registry, shelf
         self._strangers = Strangers(io, settings, registry)
-        self._leftovers: dict[
-            bytes, Rows
-        ] = {}  # of abandoned ones, from finding them absent to creating them
+        self._leftovers: dict[bytes, Rows] = {}  # of abandoned ones, until they are created again
         self._make_pipeline, self._room = make_pipeline, Room()
         self._loaded: dict[bytes, Loaded] = {}
         self._loading: dict[bytes, list[Callable[[], object]]] = {}
@@ -99,11 +80,9 @@ class Loader:
         self._idle: OrderedDict[bytes, None] = OrderedDict()
         self._parked: dict[bytes, _Parked] = {}
         self._pinned: set[bytes] = set()
-        self._mail: dict[bytes, deque[_Mail]] = {}
-        self._queued: Counter[bytes] = Counter()  # the weight of that mail, by sender
-        self._reading: dict[bytes, Iterator[None]] = {}  # where the first mail is half read
         self._resting: set[bytes] = set()
         self._holdings = Holdings()
+        self._mail = Mailroom(io, settings, keyring, gates, self._holdings, self._invite)
         self._before_boot: list[Then] | None = []
         self._unfinished: dict[bytes, str] = {}
         self._unfinished_by: Counter[str] = Counter()
@@ -213,14 +192,10 @@ class Loader:
 
     def receive(self, arrival: Arrival) -> None:
         """Raises `Malformed`."""
-        message = arrival.message
-        id, mail = self._sort(arrival.number, message)
-        if self._queued[message.sender] + mail.weight > limits.QUEUED_BYTES_PER_SENDER:
-            return self._io.note("message_dropped")
-        self._queued[message.sender] += mail.weight
-        if id not in self._mail and self._listening(id):
-            self._link.still_reading(id, mail.number)
-        self._mail.setdefault(id, deque()).append(mail)
+        if (id := self._mail.add(arrival)) is None:
+            return
+        if self._listening(id):
+            self._link.still_reading(id, self._mail.first(id).number)
         self._wake(id)
         if id not in self._loaded:
             self._load(id)
@@ -240,7 +215,7 @@ class Loader:
                 if loaded.conversation.behind:
                     self._take_turn(id, loaded.last_sender)
             if id not in self._loading and self._listening(id):
-                self._link.still_reading(id, self._mail[id][0].number if id in self._mail else None)
+                self._link.still_reading(id, self._mail.first(id).number if id in self._mail else None)
                 if id in self._mail:
                     self._take_turn(id, b"")
         while len(self._idle) > limits.IDLE_CONVERSATIONS:
@@ -248,7 +223,16 @@ class Loader:
             if self._may_evict(id):
                 self._evict(id)
 
-    def _search(self, id: bytes, mail: _Mail) -> bool:
+    def _hand_over_next(self, id: bytes) -> None:
+        mail, loaded = self._mail.first(id), self._loaded.get(id)
+        if loaded or not self._search(id, mail):
+            self._mail.hand_over_first(id, loaded.conversation if loaded else None)
+            if loaded := self._loaded.get(id):
+                loaded.used_at, loaded.last_sender = self._io.now, mail.message.sender
+            else:
+                self._holdings.forget(id)
+
+    def _search(self, id: bytes, mail: Mail) -> bool:
         """True if the mail must wait, while it looks for a conversation that it may have forgotten."""
 
         def found(members: Members | None) -> None:
@@ -274,7 +258,7 @@ class Loader:
         elif id not in self._resting:
             self._resting.add(id)
             self._gates.pace.after_rest(
-                self._mail[id][0].message.sender if id in self._mail else sender, rested
+                self._mail.first(id).message.sender if id in self._mail else sender, rested
             )
 
     def _wake(self, id: bytes) -> None:
@@ -286,7 +270,7 @@ class Loader:
     def _file(self, id: bytes, loaded: Loaded) -> None:
         """Note whether it has work that boot must find."""
         busy = loaded.conversation.busy or loaded.pipeline.busy
-        if id not in self._reading:
+        if not self._mail.is_half_read(id):
             self._holdings.recount(id, loaded.conversation.pinned)
         self._idle.pop(id, None)
         if not busy:
@@ -303,6 +287,20 @@ class Loader:
         if id in self._unfinished and loaded.conversation.head.records:
             self._finished(id)
 
+    def _invite(self, members: Members, sender: str) -> Conversation | None:
+        """Each sender has a quota of conversations that it has begun and not finished."""
+        if (id := members.id) not in self._unfinished:
+            if self._unfinished_by[sender] >= limits.UNFINISHED_GENESIS_PER_SENDER:
+                if self._io.now > self._looked_at + limits.RETRY_DELAY_MAX:
+                    self._look_at_unfinished()
+                self._io.note("message_dropped")
+                return None
+            self._unfinished[id] = sender
+            self._unfinished_by[sender] += 1
+            t.UNFINISHED.put(self._io, sender, id)
+            t.INVITED_AT.put(self._io, self._io.now, b"", id)
+        return self.create(members)
+
     def _finished(self, id: bytes) -> None:
         self._unfinished_by[self._unfinished.pop(id)] -= 1
         self._io.delete(t.UNFINISHED.key(id))
@@ -318,7 +316,7 @@ class Loader:
                 self._load(id)
 
     def _may_evict(self, id: bytes) -> bool:
-        return id not in self._pinned and id not in self._resting and id not in self._reading
+        return id not in self._pinned and id not in self._resting and not self._mail.is_half_read(id)
 
     def _evict(self, id: bytes) -> None:
         self._idle.pop(id, None)
@@ -395,116 +393,11 @@ class Loader:
 
     def _add(self, members: Members, key: bytes | None, rows: Rows, waiting_since: float | None) -> Loaded:
         scope = Scope(self._io, members.id, self._wake)
-        seat, patience = (
-            Seat(self._io, self._keyring, self._link, members, key),
-            Patience(self._io, waiting_since),
-        )
+        seat = Seat(self._io, self._keyring, self._link, members, key)
+        patience = Patience(self._io, waiting_since)
         conversation = Conversation(
             scope, seat, self._gates, self._room, patience, self._losses, self._registry, self._shelf, rows
         )
         self._loaded[members.id] = Loaded(conversation, self._make_pipeline(scope, rows), scope)
         self._wake(members.id)
         return self._loaded[members.id]
-
-    def _sort(self, number: int, message: SignedMessage) -> tuple[bytes, _Mail]:
-        """Open a message as far as is needed to tell its conversation."""
-        settings, card = self._settings, self._link.card
-        if card is None or card.id not in message.recipients:
-            raise Malformed("the message is for others")
-        body = BODY.decode(message.body)
-        if isinstance(body, Keyed):
-            return body.conversation, _Mail(number, message, body)
-        sender = body.sender
-        require(sender.id == message.sender and sender.issued_by(settings.registry_key), "wrong card")
-        letter = LETTER.decode(unseal(self._keyring.keys, body, message.recipients.index(card.id)))
-        require(card.name in letter.members and sender.name in letter.members, "a stranger's letter")
-        return conversation_id(settings.registry_key, letter.members), _Mail(
-            number, message, letter, sender.name
-        )
-
-    def _hand_over_next(self, id: bytes) -> None:
-        mail = self._mail[id][0]
-        if id not in self._loaded and self._search(id, mail):
-            return
-        reading = self._reading.pop(id, None) or self._hand_over(id, mail)
-        try:
-            for _ in reading:
-                self._reading[id] = reading
-                break
-        except Malformed:
-            self._io.note("message_malformed")
-        if loaded := self._loaded.get(id):
-            loaded.used_at, loaded.last_sender = self._io.now, mail.message.sender
-        if id in self._reading:
-            return
-        self._gates.pace.count(limits.STEPS_PER_MESSAGE + len(mail.message.body) * limits.STEPS_PER_TEXT_BYTE)
-        self._mail[id].popleft()
-        if not loaded:
-            self._holdings.forget(id)
-        if not self._mail[id]:
-            del self._mail[id]
-        self._queued[mail.message.sender] -= mail.weight
-        if not self._queued[mail.message.sender]:
-            del self._queued[mail.message.sender]
-
-    def _hand_over(self, id: bytes, mail: _Mail) -> Iterator[None]:
-        body, signed = mail.body, mail.message
-        conversation = self._loaded[id].conversation if id in self._loaded else None
-        if isinstance(body, Letter):
-            # Only a key proves that everyone was sent the same. But a pair's first chain has no key yet.
-            keyless = len(body.members) == 2 or (conversation and conversation.seat.changed)
-            sealable = not isinstance(body.message, Bundle) or not body.message.height or keyless
-            require(sealable, "the bundle is not keyed")
-            if not self._has_room(id, mail.sender, body.message, len(signed.body)):
-                return
-            if conversation is None or conversation.is_blank:
-                conversation = self._invited(id, mail, body, conversation)
-            if conversation and self._is_heard(conversation.seat.cards.get(mail.sender), signed):
-                yield from conversation.receive(mail.sender, body.message, len(signed.body))
-        elif conversation and (key := conversation.seat.key):
-            name_of = conversation.seat.members.name_of
-            require(name_of.keys() == {signed.sender, *signed.recipients}, "not addressed to all the members")
-            bundle = BUNDLE.decode(decrypt(body, key, signed.sender))
-            sender, size = name_of[signed.sender], len(signed.body)
-            if not self._is_heard(conversation.seat.cards.get(sender), signed):
-                return
-            if conversation.hears(sender, bundle, signed) and self._has_room(id, sender, bundle, size):
-                yield from conversation.receive(sender, bundle, size)
-        elif conversation and (sender := conversation.seat.members.name_of.get(signed.sender, "")):
-            conversation.hint(sender)
-
-    def _is_heard(self, card: Card | None, signed: SignedMessage) -> bool:
-        if not (heard := card is not None and card.id == signed.sender):
-            self._io.note("retired_key_ignored")
-        return heard
-
-    def _has_room(self, id: bytes, sender: str, message: Message, size: int) -> bool:
-        large = isinstance(message, Bundle) and size > limits.SMALL_MESSAGE_BYTES
-        if large and sender != self._settings.name:
-            if self._holdings.elsewhere(id, sender) + size > limits.PINNED_BYTES_PER_SENDER:
-                self._io.note("message_dropped")
-                return False
-            self._holdings.watch(id)
-        return True
-
-    def _invited(
-        self, id: bytes, mail: _Mail, letter: Letter, blank: Conversation | None
-    ) -> Conversation | None:
-        """Only a GENESIS proposal starts a conversation, and each sender has a quota of unfinished ones."""
-        if not isinstance(letter.message, Bundle) or letter.message.proposal is None or letter.message.height:
-            return blank
-        members = Members.from_genesis(self._settings.registry_key, letter.message.proposal.signed.record)
-        require(members.id == id, "the GENESIS is for other members")
-        if not self._is_heard(self._keyring.meet(members.cards[sender := mail.sender]).current, mail.message):
-            return None
-        if id not in self._unfinished:
-            if self._unfinished_by[sender] >= limits.UNFINISHED_GENESIS_PER_SENDER:
-                if self._io.now > self._looked_at + limits.RETRY_DELAY_MAX:
-                    self._look_at_unfinished()
-                self._io.note("message_dropped")
-                return None
-            self._unfinished[id] = sender
-            self._unfinished_by[sender] += 1
-            t.UNFINISHED.put(self._io, sender, id)
-            t.INVITED_AT.put(self._io, self._io.now, b"", id)
-        return self.create(members)

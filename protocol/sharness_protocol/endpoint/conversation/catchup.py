@@ -53,6 +53,8 @@ class CatchUp:
 
     def recalled(self, peer: str, records: int) -> None:
         self._heads[peer] = records
+        if records < self._records and not self._announcing:
+            self.restarted()
 
     def not_known_to_hold(self, height: int) -> list[str]:
         """Once everyone has confirmed its head, it stops announcing, and need not remember theirs."""

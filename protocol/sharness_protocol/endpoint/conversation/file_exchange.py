@@ -4,6 +4,7 @@ The member that lacks a file asks for it chunk by chunk, a few ahead, so a break
 other traffic is never far back in a queue. One file is fetched at a time.
 """
 
+from collections import Counter
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -42,6 +43,7 @@ class FileExchange:
         self._on_settled = on_settled
         uses = shelf.uses(scope.id)
         self._due = {file: None for file, use in uses.items() if use.height >= 0 and not self._holds(file)}
+        self._serving: Counter[str] = Counter()
         self._offered: set[bytes] = set()
         self._hopeless: set[bytes] = set()
         self._download: _Download | None = None
@@ -110,8 +112,12 @@ class FileExchange:
 
     def serve(self, peer: str, want: WantChunk) -> None:
         def found(data: bytes | None) -> None:
+            self._serving[peer] -= 1
             self._seat.send(Chunk(want.file, want.index, data), [peer])
 
+        if self._serving[peer] >= 2 * limits.FILE_CHUNKS_AHEAD:
+            return  # a few bytes must not make it read a whole file into memory
+        self._serving[peer] += 1
         if self._holds(want.file):
             self._shelf.read(want.file, want.index, found)
         else:

@@ -1,40 +1,31 @@
-"""One conversation at one Endpoint: it routes members' messages to its parts, and commits records."""
+"""One conversation at one Endpoint: it advances its parts in order, and commits records."""
 
 import math
-from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 
 from msgspec.structs import replace
 
 from ...communication.agreement import Body
 from ...communication.members import OpenRecord
-from ...communication.messages import Bundle, Chunk, Fetch, Head, Message, Page, Recall, Reminder, WantChunk
 from ...communication.records import (
-    CERTIFIED_RECORD,
-    NO_HASH,
     CertifiedRecord,
     Kind,
     OpenPost,
-    Stance,
-    key_hash,
-    open_post,
 )
-from ...communication.router_wire import SignedMessage
-from ...core import limits
-from ...core.encoding import Malformed, encode, ordinal, require
 from ...core.node import Rows
 from ..gatekeeper import Gatekeeper
 from ..links.registry_link import RegistryLink
 from ..losses import Losses
 from ..shelf import Shelf
 from ..store import tables as t
-from ..store.rows import Charter, Forgotten, Mark, Receipt, Secret, Spent, Summary
+from ..store.rows import Receipt, Secret, Spent, Summary
 from ..store.scope import Scope
 from .catchup import CatchUp
 from .duties import Duties
 from .file_exchange import FileExchange
+from .incoming import Incoming
 from .lookback import Lookback
 from .outbox import Outbox, Room
 from .outputs import AnswerStaged, Committed, Output, PostCertified, PostFailed
@@ -42,14 +33,13 @@ from .patience import Patience
 from .rebuilding import Rebuilding
 from .recovery import Recovery
 from .seat import Seat
+from .stored_history import StoredHistory
 from .validation import Validator
 from .voting import Voting
 
-_Opened = dict[bytes, OpenPost]
-
 
 class Conversation:
-    """Give it messages and posts, and then call `advance`. `rows` are its LIVE rows."""
+    """Give it posts, and its `incoming` messages, and then call `advance`. `rows` are its LIVE rows."""
 
     def __init__(
         self,
@@ -64,12 +54,10 @@ class Conversation:
         rows: Rows,
     ) -> None:
         self._scope, self._io, self._gates, self.seat = scope, scope.io, gates, seat
-        self._losses, self._chartered = losses, t.CHARTER.key(b"", scope.id) in rows
-        seat.members.oldest_cards = scope.get(t.OLDEST_CARDS, rows) or {}
-        self.forgotten = scope.get(t.FORGOTTEN, rows) or Forgotten()
+        self._losses, self.history = losses, StoredHistory(scope, seat, rows)
         self._reported = b""
         self._outputs: list[Output] = []
-        self.head = head = scope.get(t.HEAD, rows) or Summary(scope.id, seat.members.names, 0, NO_HASH, 0, 0)
+        head = self.history.head
         self.outbox = Outbox(scope, seat, room, self._report, head.records, rows)
         self.duties = Duties(scope, seat, self.outbox, gates.pace, rows)
         self.patience, self.lookback = patience, Lookback(scope, gates.pace, lambda: self.head.records)
@@ -79,17 +67,32 @@ class Conversation:
         )
         self._voting = Voting(scope, seat, self.outbox, self.duties, self._validator, patience, head, rows)
         self._catch_up = CatchUp(scope, seat, patience, head.records)
-        self._early: dict[str, deque[tuple[Bundle, int, _Opened]]] = {}
         self.behind = False
         """Whether a rest kept it from voting. It must be advanced again, before it is given more mail."""
         self._recovery = Recovery(scope, seat, losses, registry.upgraded, patience, rows)
-        self._rebuilding = Rebuilding(scope, seat, partial(self._receive_page, own=True), rows)
-        self._recalls: dict[str, tuple[bytes, int]] = {}
+        self.incoming = Incoming(
+            scope,
+            seat,
+            self.history,
+            self._voting,
+            self._catch_up,
+            self._recovery,
+            self.files,
+            patience,
+            losses,
+            gates.pace,
+            self._commit,
+        )
+        self._rebuilding = Rebuilding(scope, seat, partial(self.incoming.receive_page, own=True), rows)
         if self._recovery.unsure:
             self._voting.fall_silent()
             if not self._recovery.reminders:
                 self.outbox.doubt()
         self.outbox.expire()
+
+    @property
+    def head(self) -> Summary:
+        return self.history.head
 
     @property
     def busy(self) -> bool:
@@ -117,7 +120,7 @@ class Conversation:
     @property
     def is_blank(self) -> bool:
         """Whether nobody has proposed anything in it yet."""
-        return not (self._chartered or self._voting.outstanding)
+        return not (self.history.chartered or self._voting.outstanding)
 
     @property
     def listening(self) -> bool:
@@ -126,13 +129,11 @@ class Conversation:
 
     def pinned(self) -> Counter[str]:
         """The size of the undecided records that it holds, by the member who brought them."""
-        agreement, sizes = self._voting.agreement, Counter[str]()
+        agreement, sizes = self._voting.agreement, self.incoming.early_sizes()
         held = {hashed: (body.opened.signed.record.author, body) for hashed, body in agreement.kept().items()}
         held |= {offer.body.opened.hash: (name, offer.body) for name, offer in agreement.offers.items()}
         for name, body in held.values():
             sizes[name] += body.opened.size
-        for name, bundles in self._early.items():
-            sizes[name] += sum(size for _, size, _ in bundles)
         return sizes
 
     @property
@@ -160,86 +161,9 @@ class Conversation:
             self.patience.progressed()
         self.outbox.add(post, receipt, hurry=hurry)
 
-    def hears(self, sender: str, bundle: Bundle, signed: SignedMessage) -> bool:
-        """Whether a keyed bundle matters. Raises `Malformed` unless `sender` is shown to have spoken.
-
-        Any member can encrypt in another's name. But bare votes only tell that their sender is at this
-        height, and the first of them proves that, at no further cost if it must be checked anyway.
-        """
-        agreement = self._voting.agreement
-        if bundle.proposal is None and not bundle.nudge:
-            if bundle.height < agreement.height:
-                return False
-            vote = bundle.statements[0] if bundle.statements and bundle.height == agreement.height else None
-            if vote and vote.signer == sender and agreement.tally.is_news(vote):
-                agreement.hear(vote)
-                return True
-        require(self.seat.members.signed(sender, signed.hash(), signed.signature), "the sender is forged")
-        return True
-
-    def receive(self, sender: str, message: Message, size: int) -> Iterator[None]:
-        """Pauses wherever it must rest, and may be advanced meanwhile. Raises `Malformed`."""
-        match message:
-            case Bundle():
-                opened: _Opened = {}
-                if proposal := message.proposal:
-                    backing = (len(each.signatures) for each in (proposal.lock, proposal.action) if each)
-                    self._count_signatures(len(proposal.justification) + sum(backing))
-                    if sender != self.seat.me and message.height >= self.head.records:
-                        opened = yield from self._open(proposal.signed.posts, size)
-                # Only on arrival: a height that a fetch has disproved must not come back with a replay.
-                self._catch_up.learn(sender, self._records_shown_by(message))
-                if message.proposal and message.height != self.head.records:
-                    self._voting.saw_elsewhere(sender, message)
-                self._receive_bundle(sender, message, size, opened)
-            case Head():
-                arrived = self._catch_up.heard_head(sender, message)
-                if message.records == self.head.records and self.unsure:
-                    shown = self._voting.agreement.tally.round_reached_by(1)
-                    self._recovery.heard_head(sender, message.records, shown)
-                if message.records == self.head.records and not message.ask:
-                    self._voting.heard_from(sender)
-                if arrived and self.patience.waited > limits.DIRECT_DELAY:
-                    self._voting.resend(everything=True)  # while it was behind, it could use none of it
-            case Recall() if sender != self.seat.me:
-                self._remind(sender, message)
-            case Reminder() if sender != self.seat.me:
-                self._recovery.heard(sender, message)
-                for peer, said in (self._recovery.reminders or {sender: message}).items():
-                    self._catch_up.learn(peer, said.records)
-            case WantChunk():
-                self.files.serve(sender, message)
-            case Chunk():
-                self.files.receive(sender, message)
-            case Fetch():
-                self._catch_up.serve(sender, message)
-            case Page():
-                before = self.head.records
-                try:
-                    yield from self._receive_page(message)
-                except Malformed:
-                    self._catch_up.fetched(sender, message, self.head.records - before)
-                    raise
-                self._catch_up.fetched(sender, message, self.head.records - before)
-
     def _judge_again(self) -> None:
         self._voting.judge_again()
         self._scope.wake()
-
-    def hint(self, sender: str) -> None:
-        """A member wrote under the conversation key, which this one lacks."""
-        self._catch_up.learn(sender, 1)
-
-    def _remind(self, peer: str, recall: Recall) -> None:
-        self._catch_up.recalled(peer, recall.records)
-        self._recovery.stop_yielding()
-        later = [bundle for bundle, _, _ in self._early.get(peer, ())]
-        reminder = self._voting.reminder_for(peer, recall.loss, later)
-        self.seat.send(replace(reminder, forgotten=self.forgotten.until, unsure=self.unsure), [peer])
-        if recall.records == self.head.records and self._recalls.get(peer) != (recall.loss, recall.records):
-            self._recalls[peer] = recall.loss, recall.records
-            self.patience.progressed()
-            self._voting.resend(everything=True)
 
     def doubt(self) -> None:
         """The endpoint has found that it may have said more than it knows."""
@@ -256,13 +180,6 @@ class Conversation:
 
     def not_known_to_hold(self, height: int) -> list[str]:
         return list(self.seat.peers) if self.unsure else self._catch_up.not_known_to_hold(height)
-
-    def forgot(self, until: int, emptied: int, posts: int) -> None:
-        if (forgotten := Forgotten(until, emptied)) != self.forgotten:
-            self.forgotten = forgotten
-            self._scope.put(t.FORGOTTEN, forgotten)
-        if posts:
-            self._set_head(replace(self.head, posts=self.head.posts - posts))
 
     def abandon(self) -> bool:
         """Give up a GENESIS that never came to anything, unless this member has a stake in it."""
@@ -301,7 +218,7 @@ class Conversation:
         while True:
             while not pace.must_rest and (decision := self._vote(free=free)):
                 self._commit(*decision)
-                self._replay_early()
+                self.incoming.replay_early()
             self.behind = pace.must_rest
             if free and not self.behind and not self._rebuilding.busy:
                 self._catch_up.advance()
@@ -314,15 +231,15 @@ class Conversation:
         free = free and not self.behind
         if self.seat.ready:
             self.files.advance()
-        self._recovery.store(begin=self._chartered or self._scope.wrote)
+        self._recovery.store(begin=self.history.chartered or self._scope.wrote)
         if self.is_over:
             self._voting.give_up()
         self._voting.set_timers(running=not self.is_over)
         self._report_staged_answer()
-        if self._early and free and not (self._catch_up.fetching or self._voting.outstanding):
-            self._early.clear()
-        if self._scope.wrote and not self._chartered:  # no other row can be read without the cards
-            self._store_charter()
+        if free and not (self._catch_up.fetching or self._voting.outstanding):
+            self.incoming.drop_early()
+        if self._scope.wrote and not self.history.chartered:
+            self.history.store_charter()
         outputs, self._outputs = self._outputs, []
         return outputs
 
@@ -367,143 +284,11 @@ class Conversation:
                     self.files.left_outbox(part)
         self._outputs.append(output)
 
-    def _records_shown_by(self, bundle: Bundle) -> int:
-        """A proposal may be ahead of its author's own head: in a pair by any length, and otherwise by one."""
-        if bundle.proposal is None or bundle.nudge:
-            return bundle.height
-        return 0 if self.seat.members.n == 2 else bundle.height - 1
-
-    def _open(self, posts: Iterable[bytes], size: int) -> Generator[None, None, _Opened]:
-        """Check a large record's posts with rests between them. A small one's are left for later."""
-        opened: _Opened = {}
-        pace = self._gates.pace
-        if size <= limits.SMALL_MESSAGE_BYTES:
-            pace.count(size * limits.STEPS_PER_DATA_BYTE // 4)
-            return opened
-        for raw in posts:
-            if pace.must_rest:
-                yield
-            try:
-                opened[raw] = post = open_post(raw)
-            except Malformed:
-                pace.count(len(raw) * limits.STEPS_PER_DATA_BYTE)
-                raise
-            pace.count(post.steps)
-        if pace.must_rest:
-            yield
-        return opened
-
-    @contextmanager
-    def _using(self, opened: _Opened) -> Iterator[None]:
-        self.seat.members.opened_ahead = opened
-        try:
-            yield
-        finally:
-            self.seat.members.opened_ahead = {}
-
-    def _count_signatures(self, signatures: int) -> None:
-        self._gates.pace.count(signatures * limits.STEPS_PER_SIGNATURE)
-
-    def _receive_bundle(self, sender: str, bundle: Bundle, size: int, opened: _Opened) -> None:
-        height = self.head.records
-        if bundle.height == height:
-            with self._using(opened):
-                self._voting.receive(sender, bundle)
-        elif bundle.height < height:
-            if bundle.nudge and sender != self.seat.me:
-                self._catch_up.tell(sender)
-        else:
-            early = self._early.setdefault(sender, deque(maxlen=limits.EARLY_MESSAGES_PER_SENDER))
-            early.append((bundle, size, opened))
-            while sum(size for _, size, _ in early) > limits.EARLY_BYTES_PER_SENDER:
-                early.popleft()
-
-    def _replay_early(self) -> None:
-        waiting, self._early = self._early, {}
-        for sender, bundles in waiting.items():
-            for bundle, size, opened in bundles:
-                try:
-                    if bundle.height >= self.head.records:
-                        self._receive_bundle(sender, bundle, size, opened)
-                except Malformed:
-                    self._io.note("message_malformed")
-
-    def _receive_page(self, page: Page, *, own: bool = False) -> Iterator[None]:
-        for height, encoded in enumerate(page.records, page.start):
-            if self._gates.pace.must_rest:
-                yield
-            if height == self.head.records:
-                certified = CERTIFIED_RECORD.decode(encoded)
-                record = certified.signed.record
-                require(
-                    (record.height, record.previous) == (height, self.head.head), "the record is misplaced"
-                )
-                require(height or (page.key and key_hash(page.key) == record.key_hash), "the key is wrong")
-                if height < (self.forgotten.until if own else self._recovery.forgotten_by_all):
-                    certified = replace(certified, signed=replace(certified.signed, posts=()))
-                elif not certified.signed.posts:
-                    break  # another member may still have its content
-                self._count_signatures(len(certified.action.signatures + certified.durability.signatures))
-                opened = yield from self._open(certified.signed.posts, len(encoded))
-                if height != self.head.records:  # votes decided it during a rest
-                    continue
-                with self._using(opened):
-                    body = Body(self.seat.members.open_certified(certified), page.key)
-                self._check_own_signatures(certified, body.opened.hash)
-                self._commit(certified, body)
-                self._io.note("record_fetched")
-        self._replay_early()
-
-    def _check_own_signatures(self, certified: CertifiedRecord, record: bytes) -> None:
-        """A signature of its own that it cannot have made shows that it has forgotten."""
-        seat, height = self.seat, self.head.records
-        if self._recovery.may_have_signed(height):
-            return
-        for backing in certified.action, certified.durability:
-            stance = Stance(backing.kind, backing.round, record)
-            if (signature := dict(backing.signatures).get(seat.me)) and not self._voting.may_have_said(
-                stance
-            ):
-                hashed = stance.hash(seat.members.id, height)
-                if seat.members.signer(seat.me, hashed, signature) == seat.cards.get(seat.me):
-                    return self._losses.declare("forgotten")
-                # It has recovered since it retired that key. In a larger group, others may count it anyway.
-                require(seat.members.f or not height, "the record is signed with a retired key")
-                if not height:
-                    return self._losses.declare("forgotten")
-
-    def _set_head(self, head: Summary) -> None:
-        self.head = head
-        self._scope.put(t.HEAD, head)
-        t.SUMMARIES.put(self._io, head, self.seat.address)
-        self._io.changed("history")
-
     def _commit(self, certified: CertifiedRecord, body: Body) -> None:
         """Everything here lands in one atomic batch, and nobody hears of it before that is safe."""
-        io, scope, members, opened = self._io, self._scope, self.seat.members, body.opened
-        height = certified.signed.record.height
-        assert (height, certified.signed.record.previous) == (self.head.records, self.head.head)
-        scope.put(t.RECORDS, certified, ordinal(height))
+        io, opened, height = self._io, body.opened, certified.signed.record.height
         self._validator.next_height()
-        used = encode(Mark(height))
-        for post in opened.posts:
-            io.put(t.MARKS.key(t.mark_name(members.id, post.id)), used)
-        posts = self.head.posts + sum(post.post.has_content for post in opened.posts)
-        sent_at = opened.posts[-1].post.sent_at if opened.posts else self.head.last_sent_at
-        self._set_head(Summary(members.id, members.names, height + 1, opened.hash, posts, sent_at))
-        if not opened.posts:
-            self.forgot(
-                max(self.forgotten.until, height + 1),
-                self.forgotten.emptied + (self.forgotten.emptied == height),
-                0,
-            )
-        if members.later_cards and members.wrote(certified.signed.record, certified.signed.signature):
-            scope.put(t.OLDEST_CARDS, members.oldest_cards)
-        if height == 0:
-            self.seat.use_key(body.key)
-            self._store_charter()
-            for card in members.cards.values():
-                t.CARDS.put(io, card, card.name)
+        self.history.append(certified, body)
         marked = bool(opened.posts) and self.outbox.is_marker(opened.posts[0])
         if self._losses.latest and certified.signed.record.author == self.seat.me:
             self.outbox.found(opened, is_news=not self._rebuilding.was_delivered(height))
@@ -541,7 +326,3 @@ class Conversation:
             return replace(committed, seen="yes")
         perhaps = self._recovery.agent_may_have_had(height, committed.post.post.sent_at)
         return replace(committed, seen="perhaps") if perhaps else committed
-
-    def _store_charter(self) -> None:
-        self._chartered = True
-        self._scope.put(t.CHARTER, Charter(tuple(self.seat.members.cards.values()), self.seat.key))

@@ -60,7 +60,7 @@ class Forgetting:
         def opened() -> None:
             if (conversation := self._loader.get(job.id)) is None:
                 return self._finish(job)
-            job.until = conversation.forgotten.until
+            job.until = conversation.history.forgotten.until
             self._read(job, job.until, partial(self._choose, job, conversation))
 
         self._loader.pin(job.id)
@@ -96,8 +96,8 @@ class Forgetting:
             if records:
                 return self._read(job, height + 1, partial(self._choose, job, conversation))
         job.kept_for += [] if ledger.at_rest else ["norms"]
-        conversation.forgot(job.until, conversation.forgotten.emptied, 0)
-        self._read(job, conversation.forgotten.emptied, partial(self._empty, job, conversation))
+        conversation.history.forgot(job.until, conversation.history.forgotten.emptied, 0)
+        self._read(job, conversation.history.forgotten.emptied, partial(self._empty, job, conversation))
 
     def _empty(self, job: _Job, conversation: Conversation, records: _Records) -> None:
         records = [certified for certified in records if certified.signed.record.height < job.until]
@@ -111,7 +111,7 @@ class Forgetting:
             emptied = replace(certified, signed=replace(signed, posts=()))
             t.RECORDS.put(self._io, emptied, ordinal(signed.record.height), job.id)
         job.posts, height = job.posts + posts, records[-1].signed.record.height + 1
-        conversation.forgot(job.until, height, posts)
+        conversation.history.forgot(job.until, height, posts)
         self._read(job, height, partial(self._empty, job, conversation))
 
     def _sweep(self, job: _Job) -> None:
