@@ -151,9 +151,10 @@ def test_a_burst_of_requests_reads_only_a_few_chunks(pair):
     content = upload(pair, "alice", BIG)
     pair.lose = lambda recipient, label: label == "bob: wantchunk"
     send(pair, "alice", "agent:bob", content)
-    pair.said.clear()
+    pair.stored.clear()
     pair.tell("alice", *[n.Received("router", pair._lost["alice", "bob: wantchunk"])] * 50)
-    assert pair.said.count("alice: chunk") == 2 * limits.FILE_CHUNKS_AHEAD
+    reads = [key for one in pair.stored["alice"] if isinstance(one, n.Read) for key in one.keys]
+    assert sum(key.startswith(tables.CHUNKS.prefix) for key in reads) == 2 * limits.FILE_CHUNKS_AHEAD
 
 
 def test_knowing_a_hash_gets_a_peer_nothing_and_wrong_bytes_are_refused():
