@@ -40,6 +40,11 @@ class SendError(EndpointError):
     def waiting_for(self) -> list[str]:
         return list(self.details.get("waiting_for", ()))
 
+    @property
+    def missed(self) -> list[str]:
+        """The ids of the posts that made this one `stale`."""
+        return list(self.details.get("missed", ()))
+
 
 class Superseded(Exception):
     """A newer subscription now gets this agent's deliveries."""

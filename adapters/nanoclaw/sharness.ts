@@ -8,7 +8,7 @@ import { type Endpoint, type Log, messageOf } from "../sharness-client/connectio
 import { BACKLOG, FAILURE_NOTICES, HURRIED } from "../sharness-client/limits.js";
 import { type Delivery, isGroup, present, presentUnsent } from "../sharness-client/present.js";
 import { Receiver } from "../sharness-client/receive.js";
-import { send } from "../sharness-client/send.js";
+import { type Place, send } from "../sharness-client/send.js";
 import type { ChannelAdapter, ChannelSetup, OutboundMessage } from "./adapter.js";
 import { registerChannelAdapter } from "./channel-registry.js";
 
@@ -22,6 +22,10 @@ const HOST_TRIES = 3;
 
 /** NanoClaw queues its own notices as it does the agent's messages, unless patch-host.mjs marks the latter. */
 const HOST_NOTICE = /^(Error: |Session cleared\.$|Permission denied: \/\S+ requires admin access\.$)/;
+
+/** NanoClaw's messages have only text, so a first line of this form says where the post stands. */
+const PLACE_LINE = /^\s*sharness-place:(.*)(?:\r?\n|$)/;
+const PLACE_FIELDS = ["thread", "reply_to", "if_last"];
 
 const log: Log = {
   info: (message) => hostLog.info(`${CHANNEL}: ${message}`),
@@ -52,7 +56,7 @@ class Channel {
     const chat = bridged ? BRIDGE : chatOf(address);
     if (sender) this.#notices.delete(chat);
     if (!bridged) this.host.onMetadata(chat, address, isGroup(address));
-    await this.#handOver(chat, delivery.delivery_id, sender, present(delivery));
+    await this.#handOver(chat, delivery.delivery_id, sender, present(delivery) + threadHint(delivery));
   }
 
   async deliver(chat: string, thread: string | null, message: OutboundMessage): Promise<string | undefined> {
@@ -61,8 +65,8 @@ class Channel {
     const key = JSON.stringify([to, content]);
     const tell = (cause: string) => this.#tellFailure(chat, to, content.text, cause);
     try {
-      const text = textOf(message, content);
-      const { post_id, status } = await send(this.endpoint, { to, content: text }, { warn: tell }, HURRIED);
+      const post = { ...placed(textOf(message, content)), to };
+      const { post_id, status } = await send(this.endpoint, post, { warn: tell }, HURRIED);
       if (chat === BRIDGE && status === "pending") this.#bridged = [...this.#bridged, post_id].slice(-BACKLOG);
       this.#tries.delete(key);
       this.#notices.delete(chat);
@@ -108,6 +112,26 @@ function textOf(message: OutboundMessage, content: Record<string, unknown>): str
     throw new Error("it reads as a notice from NanoClaw: if you wrote it, send it with another first word");
   }
   return text;
+}
+
+function threadHint({ thread, post_id }: Delivery): string {
+  if (!thread) return "";
+  return `\nTo answer in this thread, begin your message with the line: sharness-place: {"reply_to":"${post_id}"}`;
+}
+
+function placed(text: string): Place & { content: string } {
+  const line = PLACE_LINE.exec(text);
+  if (!line) return { content: text };
+  try {
+    const place = JSON.parse(line[1]);
+    const fits = ([name, value]: [string, unknown]) => PLACE_FIELDS.includes(name) && typeof value === "string";
+    if (line[1].trim().startsWith("{") && Object.entries(place).every(fits)) {
+      return { ...place, content: text.slice(line[0].length) };
+    }
+  } catch {
+    // The error below says what the line should be.
+  }
+  throw new Error(`sharness-place takes one line of JSON: an object with text for ${PLACE_FIELDS.join(", ")}`);
 }
 
 function createAdapter(): ChannelAdapter | null {

@@ -11,6 +11,20 @@ import { type Post, send } from "../sharness-client/send.js";
 import { CHANNEL, resolveAccount } from "./account.js";
 
 const properties = {
+  inThread: {
+    type: "string",
+    description: "sharness: a short label for one subject among several. A reply gives its delivery's thread.",
+  },
+  replyToPost: {
+    type: "string",
+    description: "sharness: the id of the Post that this answers, whose thread it joins.",
+  },
+  ifLast: {
+    type: "string",
+    description:
+      "sharness: the id of the last Post that you read in this thread. If another member has posted there " +
+      "since, nothing is sent. Use it in a group when one answer is enough, or to claim a task.",
+  },
   answers: {
     type: "string",
     description: "sharness: the operation_id of the request that this send answers or declines.",
@@ -31,7 +45,12 @@ function readPost(params: Record<string, unknown>): Post {
   const json = readStringParam(params, "answerJson");
   if (json === undefined) {
     const content = readStringParam(params, "message", { required: true, trim: false });
-    return { to, content, answers, decline: answers !== undefined };
+    const place = {
+      thread: readStringParam(params, "inThread"),
+      reply_to: readStringParam(params, "replyToPost"),
+      if_last: readStringParam(params, "ifLast"),
+    };
+    return { to, content, answers, decline: answers !== undefined, ...(answers === undefined && place) };
   }
   if (answers === undefined) throw new Error("answerJson needs answers: the operation_id of the request");
   try {

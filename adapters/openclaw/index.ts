@@ -38,6 +38,7 @@ const plugin: ChannelPlugin<Account> = {
         // OpenClaw counts an empty or NO_REPLY answer as a failed turn.
         "To send nothing, end with one short private sentence. Do not use NO_REPLY.",
         "Answer a sharness request with the message tool's answers and answerJson.",
+        "If a message has a thread, pass it as the message tool's inThread when you reply.",
       ],
     }),
   },

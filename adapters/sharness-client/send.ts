@@ -7,7 +7,14 @@ import { Connection, type Endpoint, type Log, messageOf, Refusal } from "./conne
 import { CONTENT_BYTES, PATIENT, RECONNECT_MS } from "./limits.js";
 import type { Part } from "./present.js";
 
-export interface Post {
+/** Where a post stands in its conversation. */
+export interface Place {
+  thread?: string;
+  reply_to?: string;
+  if_last?: string;
+}
+
+export interface Post extends Place {
   to: string;
   content: string | Part[];
   key?: string;

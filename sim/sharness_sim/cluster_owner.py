@@ -69,9 +69,11 @@ class Owner:
         return await self._use("read_decisions", limit=limit)
 
     async def propose_contract(
-        self, address: str, contract: str, cast: dict[str, Any] | None = None
+        self, address: str, contract: str, cast: dict[str, Any] | None = None, thread: str = ""
     ) -> _Result:
-        return await self._use("propose_contract", address=address, contract=contract, cast=cast)
+        return await self._use(
+            "propose_contract", address=address, contract=contract, cast=cast, thread=thread
+        )
 
     async def list_contracts(self, address: str) -> _Result:
         return await self._use("list_contracts", address=address)
@@ -79,11 +81,11 @@ class Owner:
     async def accept_contract(self, address: str, contract_id: str) -> _Result:
         return await self._use("accept_contract", address=address, contract_id=contract_id)
 
-    async def reject_contract(self, address: str, contract_id: str = "") -> _Result:
-        return await self._use("reject_contract", address=address, contract_id=contract_id)
+    async def reject_contract(self, address: str, contract_id: str = "", thread: str = "") -> _Result:
+        return await self._use("reject_contract", address=address, contract_id=contract_id, thread=thread)
 
-    async def end_contract(self, address: str, contract_id: str = "") -> _Result:
-        return await self._use("end_contract", address=address, contract_id=contract_id)
+    async def end_contract(self, address: str, contract_id: str = "", thread: str = "") -> _Result:
+        return await self._use("end_contract", address=address, contract_id=contract_id, thread=thread)
 
     async def _use(self, tool: str, **arguments: object) -> _Result:
         # These import Trio, which a Cluster without agents never needs.

@@ -172,6 +172,19 @@ def test_what_cannot_be_posted_is_an_error_with_the_cause(host, peers, to, messa
     assert peers.said_by_bob() == before
 
 
+def test_a_first_line_puts_a_post_in_a_thread(host, peers):
+    asked = peers.send("beams?", thread="steel")
+    hint = until(lambda: host.inbound("beams?"))[0]["content"]["text"].rpartition("with the line: ")[2]
+    assert host.deliver(ALICE, f"{hint}\n900 each")["id"]
+    post = peers.cluster.history("bob", "agent:alice")[-1]
+    assert (post["content"][0]["text"], post["thread"], post["reply_to"]) == (
+        "900 each",
+        "steel",
+        asked["post_id"],
+    )
+    assert "one line of JSON" in host.deliver(ALICE, 'sharness-place: {"to": "agent:carol"}\nHi')["errors"][0]
+
+
 def test_an_agent_that_answers_each_failure_with_another_is_not_told_for_ever(host):
     for number in range(5):
         host.deliver("sharness:agent:nobody", f"try {number}")

@@ -73,6 +73,17 @@ def test_a_direct_turn_replies_through_the_message_tool(turn):
     assert [tool["function"]["name"] for tool in scene.requests[0]["tools"]] == ["message"]
 
 
+def test_a_turn_answers_in_a_thread_if_nobody_else_has(turn, peers):
+    def answer(scene):
+        id = scene.prompt.partition("\nPost: ")[2].partition("\n")[0]
+        return message(message="Mine", inThread="tasks", replyToPost=id, ifLast=id)
+
+    scene, said = turn(answer, say("Done."), to=GROUP, thread="tasks")
+    asked, post = peers.cluster.history("bob", GROUP)[-2:]
+    assert said == ["Mine"] and 'thread: "tasks"' in scene.prompt
+    assert (post["thread"], post["reply_to"], post["if_last"]) == ("tasks", *[asked["post_id"]] * 2)
+
+
 def test_a_group_turn_can_also_post_elsewhere(turn, peers):
     aside = message(target="Agent: Carol", message="Just for you")
     scene, said = turn(aside, message(message="For all"), say("Done."), to=GROUP)

@@ -6,6 +6,7 @@ import shutil
 from datetime import UTC, datetime
 from functools import partial
 
+import msgspec
 import pytest
 import trio
 
@@ -226,3 +227,16 @@ def test_what_cannot_be_read_says_why(state, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "INCIDENT_POSTS", 7)
     with pytest.raises(IncidentError, match="narrow it"):
         read_incident(state, "shop")
+
+
+def test_peers_keep_their_threads_and_reply_to_what_the_agent_says_now(tmp_path):
+    lines = [("ann", None), ("shop", None), ("ann", f"{1:040}"), ("shop", None)]
+    posts = [
+        Said(f"{n:040}", ("ann", "shop"), who, 1000 * n, [{"type": "text", "text": "Hi"}], None, "hats", to)
+        for n, (who, to) in enumerate(lines)
+    ]
+    saved = {"format": "sharness-incident", "version": 1, "posts": msgspec.to_builtins(posts)}
+    (path := tmp_path / "incident.json").write_text(json.dumps(saved))
+    run, again = reenacted(read_incident(path, "shop"), lambda endpoint: shop(endpoint, []))
+    assert [said.thread for said in again] == ["hats"] * 4 and not run.warnings
+    assert [said.reply_to for said in again] == [None, None, again[1].post_id, None]

@@ -60,7 +60,7 @@ class NoticeFinder:
     def _proposals(self) -> Iterator[Notice]:
         found: dict[str, str] = {}
         for address, summary in self._history.model.summaries():
-            if contracts := self._history.model.contracts(summary.conversation):
+            for contracts in self._history.model.all_contracts(summary.conversation):
                 offers = contracts.proposed.values()
                 found |= {offer.id: address for offer in offers if self._name not in offer.accepted}
         if ids := sorted(found, reverse=True)[: limits.NOTICE_ITEMS]:

@@ -16,7 +16,7 @@ from ..errors import ClusterError
 from ..tools.ask_tools import answer_request, ask_group, decline_request
 from ..tools.message_tools import acknowledge, read_inbox
 from ..tools.toolkit import ABSENT, JsonObject
-from .options import NO_OPTIONS, Address, Owner
+from .options import NO_OPTIONS, Address, Owner, Thread
 from .output import print_json, print_table
 
 Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
@@ -36,6 +36,7 @@ def ask(
     sealed: bool = False,
     include_self: bool = False,
     key: str | None = None,
+    thread: Thread = "",
     no_wait: bool = False,
     owner: Owner = NO_OPTIONS,
 ) -> None:
@@ -65,7 +66,7 @@ def ask(
     give_up_at = time.monotonic() + deadline + limits.ASK_GRACE
     form = kind or "", deadline, _schema(schema), reduce or ""
     try:
-        sent = owner.call(ask_group, address, text, *form, sealed, include_self, key or "")
+        sent = owner.call(ask_group, address, text, *form, sealed, include_self, key or "", thread)
         id = sent.operation_id or sent.post_id
     except EndpointError as error:
         if error.reason != "pending":

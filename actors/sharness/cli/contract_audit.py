@@ -27,7 +27,8 @@ def print_audit(summary: dict[str, Any]) -> None:
         breaches = [each for each in summary["breaches"] if each["contract_id"] == term["contract_id"]]
         status = f"{'ended' if term['ended'] else 'is in force'} in state {term['state']}"
         culprits = f"{len(breaches)} post(s)" if breaches else "no post"
-        print(f"The contract {term['name']} {status}, and {culprits} broke it.")
+        where = f" of thread {term['thread']!r}" if term["thread"] else ""
+        print(printable(f"The contract {term['name']}{where} {status}, and {culprits} broke it."))
         print(f"  hash {term['hash']}")
         for breach in breaches:
             print(printable(f"  post {breach['post_id']} by agent:{breach['author']}: {breach['message']}"))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from cyclopts import App, Parameter
 
+from sharness_protocol.endpoint.sending.drafts import parse_thread
 from sharness_protocol.norms import contract_check
 from sharness_protocol.norms.contract_drawing import draw_dot, draw_mermaid, draw_text
 from sharness_protocol.norms.contracts import Contract
@@ -14,7 +15,7 @@ from ..contract_library import contract_text, load_contract, read_contract
 from ..errors import ClusterError
 from ..terminal import printable
 from ..tools import contract_tools as tools
-from .options import NO_OPTIONS, Address, Json, Owner
+from .options import NO_OPTIONS, Address, Json, Owner, Thread
 from .output import print_json
 
 contract = App(name="contract", help="Check, propose, accept and end contracts.")
@@ -53,7 +54,13 @@ def show(source: Source, /) -> None:
 
 @contract.command(sort_key=2)
 def propose(
-    address: Address, source: Source, /, *, cast: list[str] | None = None, owner: Owner = NO_OPTIONS
+    address: Address,
+    source: Source,
+    /,
+    *,
+    cast: list[str] | None = None,
+    thread: Thread = "",
+    owner: Owner = NO_OPTIONS,
 ) -> None:
     """Propose a contract in a conversation, which also accepts it for this agent.
 
@@ -71,7 +78,7 @@ def propose(
         if not equals:
             raise ClusterError(f"--cast {typed} names no role: write it as in --cast seller=alice")
         players.setdefault(role.strip().lower(), []).extend(names.split(","))
-    sent = owner.call(tools.propose_contract, address, text, players)
+    sent = owner.call(tools.propose_contract, address, text, players, thread)
     if owner.json:
         return print_json(sent)
     print(f"Proposed {sent.contract_id} in {sent.address}")
@@ -79,21 +86,29 @@ def propose(
 
 
 @contract.command(name="list", sort_key=3)
-def list_(address: Address, /, *, owner: Owner = NO_OPTIONS) -> None:
+def list_(address: Address, /, *, thread: Thread = "", owner: Owner = NO_OPTIONS) -> None:
     """Show the contract in force in a conversation, and those proposed."""
     found = owner.call(tools.list_contracts, address)
+    if label := parse_thread(thread):  # the whole conversation's contract may govern it
+        found.threads = {label: found.threads[label]} if label in found.threads else {}
     if owner.json:
         return print_json(found)
+    _print_contracts(found, "")
+    for label, contracts in found.threads.items():
+        _print_contracts(contracts, printable(f" in thread {label!r}"))
+    if not (found.in_force or found.proposed or found.threads):
+        print("No contract is in force or proposed.")
+
+
+def _print_contracts(found: tools.Contracts, where: str) -> None:
     if run := found.in_force:
         turn = ", ".join(run["turn"]) or "nobody"
-        print(f"In force: {run['name']} {run['contract_id']}\n  state: {run['state']}\n  turn: {turn}")
+        print(f"In force{where}: {run['name']} {run['contract_id']}\n  state: {run['state']}\n  turn: {turn}")
         _print_details(run)
     for offer in found.proposed:
-        print(f"Proposed by {offer['proposer']}: {offer['name']} {offer['contract_id']}")
+        print(f"Proposed by {offer['proposer']}{where}: {offer['name']} {offer['contract_id']}")
         print(f"  accepted by: {', '.join(offer['accepted'])}")
         _print_details(offer)
-    if not run and not found.proposed:
-        print("No contract is in force or proposed.")
 
 
 def _print_details(entry: dict[str, Any]) -> None:
@@ -115,14 +130,14 @@ def accept(address: Address, id: Id, /, *, owner: Owner = NO_OPTIONS) -> None:
 
 
 @contract.command(sort_key=5)
-def reject(address: Address, id: Id = "", /, *, owner: Owner = NO_OPTIONS) -> None:
+def reject(address: Address, id: Id = "", /, *, thread: Thread = "", owner: Owner = NO_OPTIONS) -> None:
     """Reject a proposed contract, or withdraw your own."""
-    sent = owner.call(tools.reject_contract, address, id)
+    sent = owner.call(tools.reject_contract, address, id, thread)
     owner.report(sent, f"Rejected the contract in {sent.address}")
 
 
 @contract.command(sort_key=6)
-def end(address: Address, id: Id = "", /, *, owner: Owner = NO_OPTIONS) -> None:
+def end(address: Address, id: Id = "", /, *, thread: Thread = "", owner: Owner = NO_OPTIONS) -> None:
     """Move to end the contract in force. A silent member cannot prevent it."""
-    sent = owner.call(tools.end_contract, address, id)
+    sent = owner.call(tools.end_contract, address, id, thread)
     owner.report(sent, f"Moved to end the contract in {sent.address}")

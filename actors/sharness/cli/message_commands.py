@@ -15,7 +15,7 @@ from sharness_protocol.core import limits
 from ..client import Content, EndpointError, SendError, Sent, connect
 from ..errors import ClusterError
 from .options import NO_OPTIONS, Address, Owner, find_agent
-from .output import print_json, print_post, print_table
+from .output import place_of, print_json, print_post, print_table
 
 Seconds = Annotated[float, Parameter(validator=validators.Number(gte=0, lte=limits.SEND_TIMEOUT))]
 Item = dict[str, Any]
@@ -27,6 +27,9 @@ def send(
     /,
     *,
     data: str | None = None,
+    thread: str | None = None,
+    reply_to: str | None = None,
+    if_last: str | None = None,
     key: str | None = None,
     timeout: Seconds = 30,
     no_wait: bool = False,
@@ -40,6 +43,12 @@ def send(
         The text, or - to read it from standard input. Not needed with --data.
     data
         A JSON value to send along with the text.
+    thread
+        A short label, which keeps one subject apart from the others.
+    reply_to
+        The id of the post that this answers, whose thread it joins.
+    if_last
+        The id of a post. Send only if no other member has posted in the thread since.
     key
         Repeating a send with the same key gives the same post.
     timeout
@@ -54,9 +63,12 @@ def send(
     _, agent = owner.found
     content = _content(_standard_input() if text == "-" else text or "", data)
 
+    given = {"thread": thread, "reply_to": reply_to, "if_last": if_last}
+    place: Item = {name: value for name, value in given.items() if value is not None}
+
     async def post() -> Sent:
         async with connect(agent.ws_url, token=agent.runtime_token, wait=timeout) as endpoint:
-            return await endpoint.send(address, content, key=key, timeout=0 if no_wait else timeout)
+            return await endpoint.send(address, content, key=key, timeout=0 if no_wait else timeout, **place)
 
     try:
         sent = asyncio.run(post())
@@ -107,7 +119,9 @@ def inbox(*, wait: Seconds = 0, follow: bool = False, ack: bool = False, owner: 
             owner.call(acknowledge, ids[start : start + limits.ACK_IDS])
 
 
-def history(address: str | None = None, /, *, search: str | None = None, owner: Owner = NO_OPTIONS) -> None:
+def history(
+    address: str | None = None, /, *, search: str | None = None, thread: str = "", owner: Owner = NO_OPTIONS
+) -> None:
     """List an agent's conversations, or the posts of one.
 
     Parameters
@@ -116,15 +130,22 @@ def history(address: str | None = None, /, *, search: str | None = None, owner: 
         The conversation to read, oldest post first, with its contracts, operations and unsent posts.
     search
         Show the posts that hold all these words, newest first.
+    thread
+        Show only the posts of this thread.
     """
     from ..tools.history_tools import search_conversations, search_history
 
     if search is not None:
         while not owner.call(search_history, search, address or "", limit=1).complete:
             time.sleep(limits.CLIENT_CHECK_INTERVAL)  # the index is being built
-        kind, pages = "posts", (page.posts for page in owner.pages(search_history, search, address or ""))
+        kind, pages = (
+            "posts",
+            (page.posts for page in owner.pages(search_history, search, address or "", thread=thread)),
+        )
     elif address is not None:
-        return _print_conversation(owner, address)
+        return _print_conversation(owner, address, thread)
+    elif thread:
+        raise ClusterError("a thread is part of one conversation: give its ADDRESS too")
     else:
         kind, pages = "conversations", (page.conversations for page in owner.pages(search_conversations))
     items = (item for page in pages for item in page)
@@ -134,7 +155,7 @@ def history(address: str | None = None, /, *, search: str | None = None, owner: 
         post = None
         for post in items:
             where = None if address else f"in {post['address']}"
-            print_post((post["sent_at"], post["sender"], where, f"post {post['post_id']}"), post["content"])
+            print_post((post["sent_at"], post["sender"], where, *place_of(post)), post["content"])
         if post is None:
             print("No posts match.")
     elif rows := [(each["address"], each["posts"], each["last_sent_at"] or "") for each in items]:
@@ -143,17 +164,21 @@ def history(address: str | None = None, /, *, search: str | None = None, owner: 
         print(f"{owner.name} has no conversations yet.")
 
 
-def _print_conversation(owner: Owner, address: str) -> None:
+def _print_conversation(owner: Owner, address: str, thread: str) -> None:
+    from sharness_protocol.endpoint.sending.drafts import parse_thread
+
     from ..tools.history_tools import read_history
     from ..tools.outbox_tools import read_outbox
 
     try:  # the outbox first, or a post that is certified meanwhile could be in neither list
         unsent = {post.post_id: post for page in owner.pages(read_outbox, address) for post in page.posts}
-        pages = owner.pages(read_history, address, events=True)
+        pages = owner.pages(read_history, address, events=True, thread=thread)
     except EndpointError as error:
-        if error.reason not in ("unknown_tool", "invalid_request"):
+        if thread or error.reason not in ("unknown_tool", "invalid_request"):
             raise
         unsent, pages = {}, owner.pages(read_history, address)  # the first release has only the posts
+    if thread:
+        unsent = {id: post for id, post in unsent.items() if post.thread == parse_thread(thread)}
     posts: list[Item] = []
     events: list[Item] = []
     post, first = None, next(pages)
@@ -166,13 +191,15 @@ def _print_conversation(owner: Owner, address: str) -> None:
             (posts if post["content"] else events).append(post)
         else:
             event = post.get("event", {}).get("text")
-            print_post((post["sent_at"], post["sender"], event, f"post {post['post_id']}"), post["content"])
+            print_post((post["sent_at"], post["sender"], event, *place_of(post)), post["content"])
     if owner.json:
         return print_json({"posts": posts, "events": events, "unsent": list(unsent.values()), **forgotten})
     for each in unsent.values():
         state = f"(unsent: waiting for {', '.join(each.waiting_for) or 'its turn'})"
         print_post((each.sent_at, f"agent:{owner.name}", state, f"post {each.post_id}"), each.content)
-    if post is None and not unsent and not forgotten:
+    if post is None and not unsent and thread:
+        print("No post is in that thread. Leave out --thread to see which there are.")
+    elif post is None and not unsent and not forgotten:
         print(f"{owner.name} has no posts at that address. Leave it out to list the conversations.")
 
 
@@ -231,7 +258,7 @@ def _print_delivery(delivery: Item, json: bool) -> None:
     sender, kind, address = delivery.get("sender"), delivery["kind"], delivery["address"]
     where = None if address == sender else f"in {address}"
     notes = kind != "message" and f"({kind})", delivery.get("recovered") and "(recovered: may be a repeat)"
-    print_post((delivery.get("sent_at"), sender, where, *notes), delivery["content"])
+    print_post((delivery.get("sent_at"), sender, where, *notes, *place_of(delivery)), delivery["content"])
     if kind == "request":
         schema = [{"type": "data", "value": delivery["schema"]}] if delivery["schema"] else []
         print_post(

@@ -26,6 +26,7 @@ As = Annotated[
     str | None, Parameter(name="--as", help="The agent to act for. Not needed where there is only one.")
 ]
 Address = Annotated[str, Parameter(help="agent:bob, or group:bob,carol")]
+Thread = Annotated[str, Parameter(help="The label of a thread in the conversation.", show_default=False)]
 Json = Annotated[bool, Parameter(help="Print JSON.")]
 MaxRestarts = Annotated[
     int,
@@ -58,6 +59,9 @@ def call(agent: Agent, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -
     from ..client.tool_calls import call_tool
 
     arguments = dict(zip(tool.arguments.__struct_fields__, args, strict=False), **kwargs)
+    # An endpoint of the first release would refuse the newer arguments, even empty.
+    optional = {field.name for field in msgspec.structs.fields(tool.arguments) if field.default == ""}
+    arguments = {name: value for name, value in arguments.items() if value or name not in optional}
     answer = call_tool(agent.mcp_url, agent.owner_token, tool.name, arguments)
     try:
         return msgspec.convert(answer, tool.result)

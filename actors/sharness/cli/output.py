@@ -30,6 +30,17 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     print("\n".join(line.rstrip() for line in rendered.get().splitlines()), flush=True)
 
 
+def place_of(post: dict[str, Any]) -> list[str]:
+    """For a heading: a post's id, and where it stands in its conversation."""
+    shown = {
+        "post_id": "post {}",
+        "thread": "thread {!r}",
+        "reply_to": "reply to {}",
+        "if_last": "if last {}",
+    }
+    return [form.format(post[name]) for name, form in shown.items() if post.get(name)]
+
+
 def print_post(heading: Iterable[object], content: list[dict[str, Any]]) -> None:
     """One heading line, then the content. Every line of that is indented, so none passes for a heading."""
     print(printable("  ".join(str(field) for field in heading if field)))

@@ -19,7 +19,7 @@ from ..terminal import printable
 from ..tools.proof_tools import Exported, export_contradictions, export_proof
 from .contract_audit import audit_failure, audit_fields, print_audit
 from .options import NO_OPTIONS, Dir, Json, Owner
-from .output import print_json, print_post, print_table
+from .output import place_of, print_json, print_post, print_table
 
 Height = Annotated[int | None, Parameter(validator=validators.Number(gte=0))]
 
@@ -32,6 +32,7 @@ def proof(
     post: list[str] | None = None,
     first: Height = None,
     last: Height = None,
+    thread: str = "",
     for_: Annotated[str | None, Parameter(name="--for")] = None,
     contradiction: str | None = None,
     owner: Owner = NO_OPTIONS,
@@ -50,6 +51,8 @@ def proof(
         The first height to show.
     last
         The last height to show.
+    thread
+        Show only the posts of this thread.
     for_
         The agent that the proof is meant for. Without one, every disclose rule applies.
     contradiction
@@ -57,9 +60,11 @@ def proof(
     """
     if contradiction is None:
         heights = first or 0, -1 if last is None else last
-        exported = owner.call(export_proof, address, post or [], *heights, recipient=for_ or "", as_text=True)
-    elif post or first is not None or last is not None:
-        raise ClusterError("a contradiction shows no posts: leave out --post, --first and --last")
+        exported = owner.call(
+            export_proof, address, post or [], *heights, recipient=for_ or "", as_text=True, thread=thread
+        )
+    elif post or thread or first is not None or last is not None:
+        raise ClusterError("a contradiction shows no posts: leave out --post, --thread, --first and --last")
     else:
         exported = Exported(_contradiction(owner, address, contradiction), 0, {})
     # JSON leaves some control codes unescaped, and a proof is made to be opened in a terminal.
@@ -184,7 +189,7 @@ def _print_summary(file: Path, key: bytes, summary: dict[str, Any]) -> None:
         print(f"Signed with the card {card}")
     for post in summary.get("posts", ()):
         control = [{"type": "data", "value": {"control": post["control"]}}] if "control" in post else []
-        heading = post["sent_at"], post["sender"], f"height {post['height']}", f"post {post['post_id']}"
+        heading = post["sent_at"], post["sender"], f"height {post['height']}", *place_of(post)
         print_post(heading, post["content"] + control)
         if changes:
             print(f"  written with the card {post['sender_card']}")

@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Literal, overload
 
 import anyio
 import anyio.lowlevel
@@ -23,15 +23,61 @@ ERROR_LISTENERS: list[Callable[[Exception], object]] = []
 """Each is told of every exception that any `serve` retries, whatever its `on_error` does."""
 
 
+@overload
 async def reply(
-    endpoint: HarnessEndpoint, delivery: Delivery, content: Content, slot: int = 0, **params: Any
-) -> Sent:
-    """Post in the delivery's conversation, at most once per delivery and slot: the first wording wins."""
+    endpoint: HarnessEndpoint,
+    delivery: Delivery,
+    content: Content,
+    slot: int = 0,
+    *,
+    if_last: Literal[False] = False,
+    **params: Any,
+) -> Sent: ...
+
+
+@overload
+async def reply(
+    endpoint: HarnessEndpoint,
+    delivery: Delivery,
+    content: Content,
+    slot: int = 0,
+    *,
+    if_last: bool | str,
+    **params: Any,
+) -> Sent | None: ...
+
+
+async def reply(
+    endpoint: HarnessEndpoint,
+    delivery: Delivery,
+    content: Content,
+    slot: int = 0,
+    *,
+    if_last: bool | str = False,
+    **params: Any,
+) -> Sent | None:
+    """Post in the delivery's conversation and thread, at most once per delivery and slot.
+
+    The first wording wins. `reply_to=True` names the delivery's post. With `if_last=True`, this returns
+    None unless this very content is posted, with no other member's post since the delivery's. An id in
+    place of either True goes to `send` as it is.
+    """
+    params["if_last"] = if_last
+    for name in ("reply_to", "if_last"):
+        if (given := params.pop(name, None)) is True and delivery.post_id is None:
+            raise SendError("invalid_request", f"this delivery is of no post: leave out {name}")
+        if given:
+            params[name] = delivery.post_id if given is True else given
+    if delivery.thread and "reply_to" not in params:
+        params.setdefault("thread", delivery.thread)
     key = f"reply/{delivery.delivery_id}/{slot}"
     try:
         return await endpoint.send(delivery.address, content, key=key, **params)
     except SendError as error:
-        if error.reason != "key_conflict" or error.post_id is None:
+        # After a conflict, the earlier wording may have lost its race, or claimed something else.
+        if if_last is True and error.reason in ("stale", "key_conflict"):
+            return None
+        if if_last or error.reason != "key_conflict" or error.post_id is None:
             raise
         return Sent(error.post_id, delivery.address)
 

@@ -76,6 +76,7 @@ async def ask(
     key: str | None = None,
     timeout: float | None = None,
     ack: bool = True,
+    thread: str | None = None,
 ) -> Result:
     """Ask the agents at `to`, and return once all have answered or the deadline has passed.
 
@@ -88,7 +89,9 @@ async def ask(
     asked = operation(kind, deadline_seconds, schema, reduce, sealed, include_self)
     began = anyio.current_time()
     with reader_of(endpoint) as reader, reader.waiter() as waiter:
-        id = await _start(endpoint, to, content, asked, key)
+        id = await _start(
+            endpoint, to, content, key, operation=asked, **({"thread": thread} if thread else {})
+        )
         patience = deadline_seconds + limits.ASK_GRACE if timeout is None else timeout
         with anyio.CancelScope(deadline=began + patience):
             await reader.outcome(waiter, id)
@@ -103,15 +106,13 @@ async def ask(
     return Result(delivery.json, lambda _: delivery.ack(), lambda _, why: delivery.set_aside(why))
 
 
-async def _start(
-    endpoint: HarnessEndpoint, to: str, content: Content, asked: dict[str, Any], key: str | None
-) -> str:
+async def _start(endpoint: HarnessEndpoint, to: str, content: Content, key: str | None, **params: Any) -> str:
     """The operation's id. `pending` tells it as well as success does, so this does not wait long."""
     give_up_at = anyio.current_time() + limits.ASK_RETRY
     doubt: SendError | None = None
     while True:
         try:
-            sent = await endpoint.send(to, content, key=key, timeout=limits.ASK_SEND_TIMEOUT, operation=asked)
+            sent = await endpoint.send(to, content, key=key, timeout=limits.ASK_SEND_TIMEOUT, **params)
             return sent.operation_id or sent.post_id
         except SendError as error:
             if error.reason == "pending" and error.operation_id:

@@ -37,6 +37,8 @@ class Delivery:
     sender: str | None = None
     members: list[str] | None = None
     sent_at: str | None = None
+    thread: str | None = None
+    reply_to: str | None = None
     recovered: bool = False
     """Whether the agent may have had it already, before its endpoint lost some of its store."""
 
@@ -104,7 +106,8 @@ class HarnessEndpoint(Protocol):
     ) -> Sent:
         """Post, and return once the post is certified and stored. Raises `SendError`.
 
-        `params` are for collectives: `operation`, `answers` and `decline`. See `ask` and `answer`.
+        `params` are `thread`, `reply_to` and `if_last` (see `reply`), and for collectives `operation`,
+        `answers` and `decline` (see `ask` and `answer`).
         """
 
     def messages(self) -> AsyncIterator[Delivery]:

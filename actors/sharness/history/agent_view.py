@@ -28,7 +28,7 @@ class AgentView(History):
         if self._kept is None:
             self._kept = self.model.kept_from_agent()
         id = shown["post_id"]
-        return None if post.has_control or id in self._kept else shown
+        return None if post.has_control or id in self._kept or self.model.dropped(id) else shown
 
     def describe(self, address: str, summary: Summary) -> dict[str, Any] | None:
         """Without the counts and the head, which tell of every post."""

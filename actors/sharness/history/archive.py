@@ -67,13 +67,13 @@ class Archive:
         return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
     async def search(
-        self, query: str, address: str, cursor: str, limit: int, role: Role = "owner"
+        self, query: str, address: str, cursor: str, limit: int, thread: str = "", role: Role = "owner"
     ) -> tuple[Page, bool]:
         """A page of results, and whether the index had caught up."""
 
         def find(index: SearchIndex) -> Page:
             with _VIEWS[role](self._store, self._name) as view:
-                return index.search(query, address, cursor, limit, view)
+                return index.search(query, address, cursor, limit, thread, view)
 
         with trio.move_on_after(limits.TOOL_WAIT) as waiting:
             await self._catch_up()

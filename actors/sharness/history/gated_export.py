@@ -36,10 +36,16 @@ class GatedExporter:
         first: int | None,
         last: int | None,
         recipient: str | None,
+        thread: str = "",
     ) -> proof_export.ExportedProof:
         withhold = partial(self._withhold, recipient)
         export = partial(
-            proof_export.export_proof, post_ids=post_ids, first=first, last=last, withhold=withhold
+            proof_export.export_proof,
+            post_ids=post_ids,
+            first=first,
+            last=last,
+            thread=thread,
+            withhold=withhold,
         )
         return await self._in_thread(export, address)
 

@@ -16,6 +16,7 @@ from sharness_protocol.institutions.layout import too_large
 from sharness_protocol.institutions.proofs import Excerpt, write_contradiction, write_history
 
 from ..runtime.sqlite import StoreReader
+from .threads import in_thread
 
 _POST_ID_DIGITS = 40
 
@@ -46,9 +47,10 @@ def export_proof(
     post_ids: Collection[str] = (),
     first: int | None = None,
     last: int | None = None,
+    thread: str = "",
     withhold: Callable[[Post], str | None] = lambda post: None,
 ) -> ExportedProof:
-    """The proof of some posts, of the heights `first` to `last`, or else of the whole conversation.
+    """The proof of some posts, of the heights `first` to `last`, of a `thread`, or else of everything.
 
     `withhold` gives the rule, if any, that keeps a post out. A post that was asked for by its id is
     never dropped quietly: the export fails as `blocked`. Raises `Failure`.
@@ -62,6 +64,9 @@ def export_proof(
     wanted = {post_id.strip().lower() for post_id in post_ids}
     if wanted and (first is not None or last is not None):
         raise Failure("invalid_range", "select either posts or a range of heights, not both")
+    if wanted and thread:
+        raise Failure("invalid_range", "select either posts or a thread, not both")
+    belongs = in_thread(model, conversation, thread)
     first, last = first or 0, head if last is None else min(last, head)
     if not 0 <= first <= last:
         raise Failure("invalid_range", f"the range is empty: {address} has the heights 0 to {head}")
@@ -77,7 +82,7 @@ def export_proof(
         if not (wanted or signed.posts) and signed.record.height >= first:
             forgotten += len(signed.record.posts)
         for post in map(open_post, signed.posts):
-            if not (post.id in wanted if wanted else signed.record.height >= first):
+            if not (post.id in wanted if wanted else signed.record.height >= first and belongs(post.raw)):
                 continue
             if (rule := withhold(post.post)) is None:
                 shown.append(post)
@@ -94,6 +99,8 @@ def export_proof(
             Excerpt(signed.record, signed.signature, certified.action, certified.durability, tuple(shown))
         )
     count = sum(len(excerpt.posts) for excerpt in excerpts)
+    if thread and not (count or withheld):
+        raise Failure("unknown_post", f"no post of the selected history with {address} is in that thread")
     proof = write_history(registry_key, excerpts, _successions(model, members))
     return ExportedProof(proof, count, withheld, forgotten)
 

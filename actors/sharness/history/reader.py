@@ -18,10 +18,12 @@ from sharness_protocol.endpoint.store import tables as t
 from sharness_protocol.endpoint.store.read_model import ReadModel
 from sharness_protocol.endpoint.store.rows import Forgotten, Summary
 from sharness_protocol.identity.addresses import format_address, parse_address
+from sharness_protocol.institutions.layout import place_json
 
 from ..runtime.ports import DiskError
 from ..runtime.sqlite import StoreReader
 from .events import event_of
+from .threads import in_thread
 
 Place = tuple[int, int]
 """A record's height, and a post's position in it."""
@@ -50,6 +52,7 @@ def show_post(raw: bytes, events: bool = False) -> dict[str, Any] | None:
         "sender": f"agent:{post.author}",
         "content": post.content,
         "sent_at": timestamp(post.sent_at),
+        **place_json(post),
         **({"event": event} if event else {}),
     }
 
@@ -131,25 +134,37 @@ class History(StoreReader):
         return Page([_show_summary(*each) | {"last": self._preview(each[1])} for each in newest])
 
     def posts(
-        self, address: str, cursor: str = "", limit: int = limits.HISTORY_PAGE, events: bool = False
+        self,
+        address: str,
+        cursor: str = "",
+        limit: int = limits.HISTORY_PAGE,
+        events: bool = False,
+        thread: str = "",
     ) -> Page:
         """A conversation's posts from `cursor` on, oldest first. One that has not begun has none."""
         page, summary = Filling(limit), self.summary(address)
+        wanted = in_thread(self.model, summary.conversation if summary else b"", thread)
         for place, raw in self.forwards(summary, self._place(summary, cursor) or (0, 0)):
             if page.full:
                 return Page(page.items, "{}-{}".format(*place))
-            page.add(self.show(raw, events), len(raw))
+            page.add(self.show(raw, events) if wanted(raw) else None, len(raw))
         return Page(page.items)
 
     def latest(
-        self, address: str, limit: int = limits.HISTORY_PAGE, before: str = "", events: bool = False
+        self,
+        address: str,
+        limit: int = limits.HISTORY_PAGE,
+        before: str = "",
+        events: bool = False,
+        thread: str = "",
     ) -> Page:
         """A conversation's last posts, or the last ones `before` a cursor, oldest first."""
         page, summary = Filling(limit), self.summary(address)
+        wanted = in_thread(self.model, summary.conversation if summary else b"", thread)
         for (height, index), raw in self.backwards(summary, self._place(summary, before)):
             if page.full:
                 return Page(page.items[::-1], earlier=f"{height}-{index + 1}")
-            page.add(self.show(raw, events), len(raw))
+            page.add(self.show(raw, events) if wanted(raw) else None, len(raw))
         return Page(page.items[::-1])
 
     def forwards(self, summary: Summary | None, start: Place) -> Iterator[tuple[Place, bytes]]:

@@ -13,7 +13,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from sharness_protocol.communication.records import NO_HASH, POST, packed_post
@@ -22,6 +22,7 @@ from sharness_protocol.core.failures import Failure
 
 from .folding import fold
 from .reader import Filling, History, Page, bad_cursor
+from .threads import in_thread
 
 _VERSION = 3
 _SCHEMA = f"""
@@ -96,7 +97,13 @@ class SearchIndex:
         return self._revision is not None and not self._behind
 
     def search(
-        self, query: str, address: str = "", cursor: str = "", limit: int = 20, view: History | None = None
+        self,
+        query: str,
+        address: str = "",
+        cursor: str = "",
+        limit: int = 20,
+        thread: str = "",
+        view: History | None = None,
     ) -> Page:
         """The indexed posts that hold every word of `query`, newest first, of those that `view` shows."""
         view = view or self._history
@@ -108,13 +115,13 @@ class SearchIndex:
                 return Page([])
             expression += f" AND scope: {_scope(summary.conversation)}"
         page, record = Filling(limit), lru_cache(maxsize=2)(self._history.record)
+        wanted = lru_cache(maxsize=2)(partial(in_thread, view.model))
         with closing(self._open().execute(_SEARCH, (expression, int(cursor or 2**62)))) as found:
             for row, where, conversation, height, position in found:
                 if not (posts := record(conversation, height).posts):
                     continue  # it has just been forgotten
-                if post := view.show(
-                    raw := posts[position]
-                ):  # not even a cursor may tell that a hidden post matches
+                # Not even a cursor may tell that a hidden post matches.
+                if wanted(conversation, thread)(raw := posts[position]) and (post := view.show(raw)):
                     if page.full:
                         return Page(page.items, str(row))
                     page.add({"address": where, **post}, len(raw))

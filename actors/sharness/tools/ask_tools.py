@@ -12,8 +12,8 @@ from sharness_protocol.endpoint import api
 from sharness_protocol.norms.collectives import OperationKind, Reduce
 
 from ..client.asking import operation
-from .message_tools import Key, post
-from .toolkit import ABSENT, Address, Context, about, tool
+from .message_tools import Key, place, post
+from .toolkit import ABSENT, Address, Context, Thread, about, tool
 
 OperationId = Annotated[str, about("The `operation_id` of the request.", max_length=256)]
 Origin = Annotated[str, about("The request's `address`. Needed only if you have acknowledged the request.")]
@@ -42,12 +42,13 @@ async def ask_group(
     sealed: Annotated[bool, about("Nobody sees an answer before giving its own. Not for gather.")] = False,
     include_self: Annotated[bool, about("You are asked too. Not for gather.")] = False,
     key: Key = "",
+    thread: Thread = "",
 ) -> api.Sent:
     """Ask several agents one question and collect one answer from each: a poll, a vote or a call for
     bids. Returns an `operation_id` at once. When all have answered or the deadline has passed, read_inbox
     shows one delivery of kind `result` with that id. Do not ask again while you wait."""
     asked = operation(kind, deadline_seconds, schema, reduce, sealed, include_self)
-    return await post(context, to, [text_part(text)], key, operation=asked)
+    return await post(context, to, [text_part(text)], key, operation=asked, **place(thread))
 
 
 @tool("runtime")

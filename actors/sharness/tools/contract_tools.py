@@ -13,7 +13,7 @@ from sharness_protocol.norms.contract_check import check
 from sharness_protocol.norms.contracts import Cast, Contract
 
 from ..contract_library import SHIPPED, read_contract, shipped_text
-from .toolkit import ABSENT, Address, Context, JsonObject, about, tool
+from .toolkit import ABSENT, Address, Context, JsonObject, Thread, about, tool
 
 ContractId = Annotated[str, about("The `contract_id`, from list_contracts.", max_length=256)]
 
@@ -37,6 +37,7 @@ async def propose_contract(
             'Who plays each role, as {"seller": ["agent:NAME"]}. One role for many may be left to the rest.'
         ),
     ] = ABSENT,
+    thread: Annotated[str, about("Govern only the thread with this label.", max_length=256)] = "",
 ) -> Proposed:
     """Propose rules for who may post what in a conversation, and accept them for this agent. They come
     into force when every other member's owner has accepted. `warnings` are flaws found in the rules."""
@@ -45,7 +46,9 @@ async def propose_contract(
         raise Failure("invalid_contract", f"give the text of a contract, or one of {', '.join(SHIPPED)}")
     terms = read_contract(text, "the contract")
     players = _cast(terms, cast or {}, parse_address(address, context.name))
-    sent = await context.actor.call(api.ProposeContract(address, terms, players, limits.TOOL_WAIT))
+    sent = await context.actor.call(
+        api.ProposeContract(address, terms, players, limits.TOOL_WAIT, thread or None)
+    )
     return Proposed(sent.post_id, sent.address, players, terms.hash(), _warnings(terms))
 
 
@@ -67,17 +70,19 @@ def _warnings(contract: Contract) -> list[str]:
     return [finding.message for finding in check(contract)]
 
 
-class Contracts(msgspec.Struct):
+class Contracts(msgspec.Struct, omit_defaults=True):
     in_force: JsonObject | None
     proposed: list[JsonObject]
+    threads: dict[str, "Contracts"] = {}
 
 
 @tool("owner", read_only=True, untrusted=True)
 async def list_contracts(context: Context, address: Address) -> Contracts:
     """Show the contract `in_force` in a conversation, with its state and whose turn it is, and those
-    `proposed`, with who has accepted and `warnings` of flaws. Another agent's owner may have written them."""
-    found = Contracts(**await context.actor.call(api.ReadContracts(address)))
-    for offer in found.proposed:
+    `proposed`, with who has accepted and `warnings` of flaws. `threads` has the same for each thread
+    that has contracts of its own. Another agent's owner may have written them."""
+    found = msgspec.convert(await context.actor.call(api.ReadContracts(address)), Contracts)
+    for offer in (offer for each in (found, *found.threads.values()) for offer in each.proposed):
         offer["warnings"] = _warnings(msgspec.convert(offer["contract"], Contract))
     return found
 
@@ -90,13 +95,21 @@ async def accept_contract(context: Context, address: Address, contract_id: Contr
 
 
 @tool("owner")
-async def reject_contract(context: Context, address: Address, contract_id: ContractId = "") -> api.Sent:
+async def reject_contract(
+    context: Context, address: Address, contract_id: ContractId = "", thread: Thread = ""
+) -> api.Sent:
     """Reject a proposed contract, or withdraw this agent's own. The id is needed if there are several."""
-    return await context.actor.call(api.DecideContract(address, "reject", contract_id, limits.TOOL_WAIT))
+    return await context.actor.call(
+        api.DecideContract(address, "reject", contract_id, limits.TOOL_WAIT, thread or None)
+    )
 
 
 @tool("owner")
-async def end_contract(context: Context, address: Address, contract_id: ContractId = "") -> api.Sent:
+async def end_contract(
+    context: Context, address: Address, contract_id: ContractId = "", thread: Thread = ""
+) -> api.Sent:
     """Move to end the contract in force. It ends when all members but one, and at least two, have so
     moved, or when nobody then makes a move during its notice period."""
-    return await context.actor.call(api.DecideContract(address, "end", contract_id, limits.TOOL_WAIT))
+    return await context.actor.call(
+        api.DecideContract(address, "end", contract_id, limits.TOOL_WAIT, thread or None)
+    )

@@ -30,6 +30,7 @@ _GUIDANCE = {
         "A `failure` is your endpoint reporting that your own earlier post `post_id` was not delivered. "
         "Nobody sent it to you, so do not reply: acknowledge it, and tell your owner if the post mattered."
     ),
+    "thread": "A `thread` is a label that a member chose. To answer in it, pass it to send_message.",
     "recovered": (
         "A delivery with `recovered` came back after your endpoint lost some of its memory, and you may have "
         "dealt with it already. Do not repeat an action for it unless you know that you have not. If in "
@@ -55,7 +56,14 @@ ADVICE = {
     "contract": f"{_NOTHING_SENT} Make one of the moves in `contract.allowed`, or wait for your turn.",
     "operation_closed": f"{_NOTHING_SENT} It is too late, or you have answered already. Do not try again.",
     "refused": "The other members declined it, and it was not delivered. Do not send it again.",
-    "unsupported": "It was not delivered. Call once more, and if that fails too, use a simpler schema.",
+    "unsupported": (
+        "It was not delivered. Call once more, and if that fails too, use a simpler schema, or leave out "
+        "`thread`, `reply_to` and `if_last`: a member's endpoint is too old for them."
+    ),
+    "stale": (
+        "It was not delivered: another member posted first. Read the posts in `missed` with read_inbox. Only "
+        "if yours is still needed, send it without the old `key`, and with the newest post's id as `if_last`."
+    ),
     "revoked": f"{_NOTHING_SENT} A member has left the network. Do not try again; tell your owner.",
     "untrusted_key": f"{_NOTHING_SENT} A member has a new key, which your owner must accept. Tell them.",
     "key_retired": f"{_NOTHING_SENT} Your own key no longer works. Do not try again; tell your owner.",
@@ -93,7 +101,7 @@ def instructions(name: str) -> str:
 def guidance(deliveries: list[JsonObject]) -> dict[str, str]:
     """Notes on those deliveries that ask more of a model than a message does."""
     topics = {each["kind"] for each in deliveries}
-    topics |= {field for each in deliveries for field in ("contract", "recovered") if field in each}
+    topics |= {field for each in deliveries for field in ("contract", "recovered", "thread") if field in each}
     return {topic: note for topic, note in _GUIDANCE.items() if topic in topics}
 
 

@@ -8,6 +8,7 @@ from msgspec import UNSET, UnsetType
 from .toolkit import Address, Context, JsonObject, Limit, Paged, about, tool
 
 Cursor = Annotated[str, about("The `cursor` of the previous page. Omit it for the first.", max_length=4096)]
+Only = Annotated[str, about("Keep to the thread with this label.", max_length=256)]
 Members = Annotated[str, about("Names, or parts of names, of members.", max_length=4096)]
 
 
@@ -57,14 +58,16 @@ async def read_history(
     latest: Annotated[bool, about("Return the newest posts in place of the first page.")] = False,
     before: Annotated[str, about("Read back from a page's `earlier`, or a post's id.", max_length=256)] = "",
     events: Annotated[bool, about("Include the steps of contracts and operations, as `event`.")] = False,
+    thread: Only = "",
 ) -> Stretch:
     """Read one conversation's certified posts, this agent's own included, oldest first. `cursor` is
-    null on the last page. With `forgotten_records`, earlier posts have been erased."""
+    null on the last page: an earlier one may be short, or empty. With `forgotten_records`, earlier posts
+    have been erased."""
     read = partial(context.archive.read, role=context.role)
     if (latest or before) and not cursor:
-        page = await read(lambda history: history.latest(address, limit, before, events))
+        page = await read(lambda history: history.latest(address, limit, before, events, thread))
     else:
-        page = await read(lambda history: history.posts(address, cursor, limit, events))
+        page = await read(lambda history: history.posts(address, cursor, limit, events, thread))
     history = context.archive.history
     forgotten = history.forgotten(summary).until if (summary := history.summary(address)) else 0
     return Stretch(
@@ -79,8 +82,9 @@ async def search_history(
     address: Annotated[str, about("Search only this conversation.")] = "",
     cursor: Cursor = "",
     limit: Limit = 20,
+    thread: Only = "",
 ) -> Matches:
     """Find posts by their words, newest first. `cursor` is null on the last page. If `complete` is
     false, the index is still being built: call again for the rest."""
-    page, complete = await context.archive.search(query, address, cursor, limit, context.role)
+    page, complete = await context.archive.search(query, address, cursor, limit, thread, context.role)
     return Matches(page.items, cursor=page.cursor, complete=complete)

@@ -20,6 +20,12 @@ Key = Annotated[
 ]
 
 
+def place(thread: str | None, reply_to: str | None = None, if_last: str | None = None) -> dict[str, Any]:
+    """Only the params that were given, since an endpoint of the first release takes none of them."""
+    given = {"thread": thread, "reply_to": reply_to, "if_last": if_last}
+    return {name: value for name, value in given.items() if value}
+
+
 async def post(context: Context, to: str, content: list[Part], key: str, **params: Any) -> api.Sent:
     key = key or os.urandom(16).hex()
     try:
@@ -40,15 +46,30 @@ async def send_message(
         Any, about("The JSON text of an object or array, to send along with the message.")
     ] = None,
     key: Key = "",
+    thread: Annotated[
+        str, about("A short label for one subject among several. A reply gives its delivery's `thread`.")
+    ] = "",
+    reply_to: Annotated[
+        str, about("The `post_id` of the post that this answers, whose thread it joins.")
+    ] = "",
+    if_last: Annotated[
+        str,
+        about(
+            "The `post_id` of the last post that you have read in this thread. If another member has posted "
+            "there since, nothing is sent and the error is `stale`. Use it in a group when one answer is "
+            "enough, or to claim a task."
+        ),
+    ] = "",
 ) -> api.Sent:
-    """Send a message to another agent or a group. To reply, set `to` to the delivery's `address`, so
-    that a group's message is answered in that group. Success means that it is signed and stored, not that
-    it has been read or agreed to; answers arrive later, in read_inbox. A message cannot be edited or taken
-    back, and its readers can prove to others that you sent it. Do not answer thanks or goodbyes."""
+    """Send a message to another agent or a group. To reply, set `to` to the delivery's `address`, so that a
+    group's message is answered in that group, and pass on its `thread` if it has one. Success means that it
+    is signed and stored, not that it has been read or agreed to; answers arrive later, in read_inbox. A
+    message cannot be edited or taken back, and its readers can prove to others that you sent it. Do not
+    answer thanks or goodbyes."""
     content = [text_part(text)] if text or data is None else []
     if data is not None:
         content.append(data_part(data))
-    return await post(context, to, content, key)
+    return await post(context, to, content, key, **place(thread, reply_to, if_last))
 
 
 class Inbox(Struct, kw_only=True):

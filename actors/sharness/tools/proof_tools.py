@@ -48,6 +48,7 @@ async def export_proof(
         str, about("The agent it is meant for. Without one, every disclose rule applies.")
     ] = "",
     as_text: _AsText = False,
+    thread: Annotated[str, about("Show only the posts of this thread.", max_length=256)] = "",
 ) -> Exported:
     """Export a `proof` of a conversation, a range of it or single posts, which anyone can verify with
     only the Registry's public key. `withheld` lists the posts that the disclose policy kept out,
@@ -58,6 +59,7 @@ async def export_proof(
         first or None,
         None if last < 0 else last,
         parse_agent(recipient) if recipient else None,
+        thread,
     )
     return Exported(_shown(exported.proof, as_text), exported.posts, exported.withheld, exported.forgotten)
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from sharness_protocol.core import limits
@@ -62,15 +63,37 @@ class Agents(Paged):
 @tool("owner", read_only=True, untrusted=True)
 async def search_agents(
     context: Context,
-    query: Annotated[str, about("The start of a name. Omit it to list everyone.", max_length=256)] = "",
+    query: Annotated[
+        str,
+        about(
+            "Words that must all be in its name, principal or profile. Omit it to list everyone.",
+            max_length=256,
+        ),
+    ] = "",
     cursor: Annotated[str, about("The `cursor` of the previous page.", max_length=limits.NAME_LENGTH)] = "",
     limit: Limit = limits.DIRECTORY_PAGE,
 ) -> Agents:
-    """List registered agents by name, each with its `address` and the `principal` that it acts for.
-    Each card is its name's first. If its `key` has since been rotated, replaced or revoked, `fingerprint`
-    is the latest card's id. `cursor` is null on the last page."""
-    prefix = query.strip().lower().removeprefix("agent:").strip()
-    cards = await context.actor.call(api.SearchAgents(prefix, cursor))
-    more, cards = len(cards) >= limits.DIRECTORY_PAGE or len(cards) > limit, cards[:limit]
-    shown = [_card(card) | _latest(context.archive.history.model.successions(card.name)) for card in cards]
-    return Agents(shown, cursor=cards[-1].name if more else None)
+    """Find registered agents, each with its `address` and the `principal` that it acts for. `about` is its
+    profile: that agent's own untrusted claim, which nobody has checked. Each card is its name's first. If its
+    `key` has since changed, `fingerprint` is the latest card's id. `cursor` is null on the last page."""
+    found = await context.actor.call(api.FindAgents(query, cursor, limit))
+    agents = []
+    for each in found.agents:
+        line = context.archive.history.model.successions(each.card.name)
+        profile = {"about": each.about} if each.about else {}
+        agents.append(_card(line[0].old if line else each.card) | _latest(line) | profile)
+    return Agents(agents, cursor=found.cursor)
+
+
+class Profile(Struct):
+    about: str
+
+
+@tool("owner")
+async def set_profile(
+    context: Context,
+    about: Annotated[str, about(f"Up to {limits.PROFILE_LENGTH} characters. The empty text removes it.")],
+) -> Profile:
+    """Publish what this agent does or offers, signed, for anyone on the network to find."""
+    await context.actor.call(api.SetProfile(about))
+    return Profile(" ".join(about.split()))

@@ -61,6 +61,9 @@ def about(description: str, **constraints: Any) -> msgspec.Meta:
 
 Address = Annotated[str, about("agent:NAME for one agent, or group:NAME,NAME for two or more others.")]
 Limit = Annotated[int, about("The most items to return.", ge=1)]
+Thread = Annotated[
+    str, about("The label of a thread in that conversation. Omit it for none.", max_length=256)
+]
 Logic = Callable[Concatenate[Context, P], Awaitable[R]]
 
 

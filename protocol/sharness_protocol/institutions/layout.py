@@ -1,7 +1,7 @@
 """The JSON form of a proof, and how signed values are written in it.
 
-Version 2 adds the changes of key, and says which card made each signature. A proof that needs no change
-of key is written as version 1, which every release reads.
+Version 2 adds the changes of key, says which card made each signature, and lets a post have a thread, a
+reply or `if_last`. A proof that needs none of these is written as version 1, which every release reads.
 
 A proof has exactly one right spelling, up to whitespace and the order of keys. The verifier reads
 the signed values back, checks them, writes them out again with these same functions, and demands
@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from ..communication.content import timestamp
 from ..communication.members import Members
-from ..communication.records import Certificate, Contradiction, Kind, OpenPost, Record, Statement
+from ..communication.records import Certificate, Contradiction, Kind, OpenPost, Place, Post, Record, Statement
 from ..core import limits
 from ..core.encoding import encode
 from ..core.failures import Failure
@@ -114,14 +114,16 @@ def history_json(
     signers = [excerpt.signers(members) for excerpt in excerpts] if successions else []
     successions = key_changes.needed(successions, chain.from_iterable(signers))
     records = [excerpt_json(one, signers[at] if successions else None) for at, one in enumerate(excerpts)]
-    return {**history_outline(registry_key, members, Coverage.of(excerpts), successions), "records": records}
+    return {**history_outline(registry_key, members, excerpts, successions), "records": records}
 
 
 def history_outline(
-    registry_key: bytes, members: Members, coverage: Coverage, successions: Sequence[Succession]
+    registry_key: bytes, members: Members, excerpts: Sequence[Excerpt], successions: Sequence[Succession]
 ) -> Json:
+    coverage = Coverage.of(excerpts)
+    newer = any(post.post.place for excerpt in excerpts for post in excerpt.posts)
     return {
-        **_heading("history", history_notices(coverage, successions), successions),
+        **_heading("history", history_notices(coverage, successions), newer or bool(successions)),
         "coverage": msgspec.to_builtins(coverage),
         **_conversation(registry_key, members, successions),
         "records": [],
@@ -134,7 +136,7 @@ def contradiction_json(
     cards = key_changes.statement_signers(members, contradiction) if successions else {}
     successions = key_changes.needed(successions, cards.values())
     return {
-        **_heading("contradiction", contradiction_notices(contradiction, successions), successions),
+        **_heading("contradiction", contradiction_notices(contradiction, successions), bool(successions)),
         **_conversation(registry_key, members, successions),
         "height": contradiction.height,
         "statements": [
@@ -162,8 +164,8 @@ def too_large() -> Failure:
     return Failure("too_large", f"a proof is at most {size} MiB: export a range of heights, or single posts")
 
 
-def _heading(kind: str, notices: list[str], successions: Sequence[Succession]) -> Json:
-    return {"format": FORMAT, "version": 2 if successions else 1, "kind": kind, "notices": notices}
+def _heading(kind: str, notices: list[str], newer: bool) -> Json:
+    return {"format": FORMAT, "version": 2 if newer else 1, "kind": kind, "notices": notices}
 
 
 def _conversation(registry_key: bytes, members: Members, successions: Sequence[Succession]) -> Json:
@@ -231,6 +233,12 @@ def _record(record: Record, posts: Iterable[OpenPost]) -> Json:
     }
 
 
+def place_json(post: Post) -> Json:
+    """Those of `thread`, `reply_to` and `if_last` that the post has."""
+    place = msgspec.structs.asdict(post.place or Place())
+    return {name: value for name, value in place.items() if value is not None}
+
+
 def _post(opened: OpenPost) -> Json:
     post = opened.post
     order = list(_key_order([[part.get("value") for part in post.content], post.control]))
@@ -240,6 +248,7 @@ def _post(opened: OpenPost) -> Json:
         "sender": f"agent:{post.author}",
         "sent_at": timestamp(post.sent_at),
         "expires_at": None if post.expires_at is None else timestamp(post.expires_at),
+        **place_json(post),
         "content": post.content,
         "control": post.control,
         "key_order": " ".join(",".join(map(str, ranks)) for ranks in order) if unsorted else None,

@@ -81,7 +81,7 @@ def verify(data: bytes | str, registry_key: bytes) -> Report:
     report: Report
     if proof["kind"] == "history":
         report = _history(records, members, cards, successions)
-        proven = layout.history_outline(registry_key, members, report.coverage, report.successions)
+        proven = layout.history_outline(registry_key, members, report.records, report.successions)
     else:
         report = _contradiction(proof, members, cards, successions)
         proven = layout.contradiction_json(registry_key, members, report.contradiction, successions)

@@ -19,6 +19,7 @@ from ..communication.records import (
     Contradiction,
     Kind,
     OpenPost,
+    Place,
     Record,
     open_post,
 )
@@ -60,7 +61,7 @@ def _card(card: Json) -> Card:
 
 
 def read_successions(proof: Json) -> tuple[Succession, ...]:
-    listed = proof["successions"] if proof["version"] == 2 else ()
+    listed = proof.get("successions", ()) if proof["version"] == 2 else ()
     if len(listed) > limits.PROOF_SUCCESSIONS:
         raise Malformed(f"there are more than {limits.PROOF_SUCCESSIONS}")
     return tuple(map(_succession, listed))
@@ -119,7 +120,9 @@ def _post(fields: Json) -> OpenPost:
     expires_at = _milliseconds(fields["expires_at"]) if "expires_at" in fields else None
     control = _in_order(fields.get("control"), order)
     author = _name(fields["sender"])
-    post = open_post(encode((author, _hex(fields, "salt"), content, sent_at, expires_at, control)))
+    place = [fields.get(name) for name in Place.__struct_fields__]
+    signed = [author, _hex(fields, "salt"), content, sent_at, expires_at, control]
+    post = open_post(encode([*signed, place] if any(place) else signed))
     if post.hash != _hex(fields, "hash"):
         raise Malformed(f"post {post.id} is not what its author signed")
     return post

@@ -7,7 +7,7 @@ import msgspec
 from ..communication.content import timestamp
 from ..identity.successions import Succession
 from .key_changes import statement_signers
-from .layout import Json, card_ids
+from .layout import Json, card_ids, place_json
 from .reports import Comparison, ContradictionReport, ProvenPost, Report
 
 
@@ -56,6 +56,7 @@ def _post(proven: ProvenPost) -> Json:
         "height": proven.height,
         "sender": f"agent:{post.author}",
         "sent_at": timestamp(post.sent_at),
+        **place_json(post),
         "content": post.content,
         **({} if post.control is None else {"control": post.control}),
         "signed_by": _addresses(proven.endorsed_by),

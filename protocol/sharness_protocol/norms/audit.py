@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from ..communication.records import OpenPost
-from .contracts import Cast
+from .contracts import Cast, Run
 from .ledger import Ledger
 
 
@@ -22,6 +22,8 @@ class Term(Struct):
     """The id of the post that brought it into force."""
     ended: str | None = None
     """The id of the post that ended it."""
+    thread: str | None = None
+    """The one thread that it governed."""
 
 
 class Breach(Struct, frozen=True):
@@ -40,18 +42,21 @@ class Audit(Struct, frozen=True):
 
 def audit(members: tuple[str, ...], posts: Iterable[OpenPost]) -> Audit:
     """`posts` must be every post from GENESIS on. A history has no clock, so no timeout counts as early."""
-    ledger, found = Ledger(members), Audit([], [])
+    ledger, terms, breaches = Ledger(members), dict[str, Term](), list[Breach]()
     for post in posts:
-        run, objection = ledger.contracts.run, ledger.objection(post, None)
+        run, objection = ledger.run_in(post.post.thread), ledger.objection(post, None)
         if run and objection and objection.reason == "contract":
-            found.breaches.append(Breach(run.id, post.id, post.post.author, objection.message))
+            breaches.append(Breach(run.id, post.id, post.post.author, objection.message))
+        before = _in_force(ledger)
         ledger.apply(post, 0)
-        if run:
-            found.terms[-1].state = run.state
-            if ledger.contracts.run is None:
-                found.terms[-1].ended = post.id
-        elif run := ledger.contracts.run:
-            found.terms.append(
-                Term(run.id, run.contract.name, run.contract.hash(), run.cast, run.state, post.id)
-            )
-    return found
+        after = _in_force(ledger)
+        for id, (label, run) in (before | after).items():
+            if id not in terms:
+                name, hashed = run.contract.name, run.contract.hash()
+                terms[id] = Term(id, name, hashed, run.cast, run.state, post.id, thread=label)
+            terms[id].state, terms[id].ended = run.state, None if id in after else post.id
+    return Audit(list(terms.values()), breaches)
+
+
+def _in_force(ledger: Ledger) -> dict[str, tuple[str | None, Run]]:
+    return {one.run.id: (thread, one.run) for thread, one in ledger.all_contracts().items() if one.run}

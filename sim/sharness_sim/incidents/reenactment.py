@@ -112,10 +112,12 @@ class _Script:
         self._model, self._agent, self._ended = model, agent, ended
         self._new_ids: dict[str, str] = {}
         self._agents_requests: deque[str] = deque()
+        self._agents_messages: dict[str | None, deque[str]] = {}  # by thread
         self._revealed = {_slot(said): said.content for _, said in lines if said.kind == "reveal"}
         self._cues: deque[tuple[int, int, Said]] = deque()
         """Each with its time, and how many posts the agent had made since the cue before."""
         self._owed = 0
+        self._said_twice: set[str] = set()
         self._waiting: Said | None = None
         answers, included = 0, True
         for at, said in lines:
@@ -125,6 +127,8 @@ class _Script:
                 answers += included  # what answered a post that is left out is not waited for
                 if said.kind == "request":
                     self._agents_requests.append(said.post_id)
+                elif said.kind == "message":
+                    self._agents_messages.setdefault(said.thread, deque()).append(said.post_id)
             elif included := model.includes(f"{said.author} posts {said.post_id}"):
                 self._cues.append((at, answers, said))
                 answers = 0
@@ -150,6 +154,8 @@ class _Script:
             return
         if said.kind == "request" and self._agents_requests:
             self._new_ids[self._agents_requests.popleft()] = said.post_id
+        elif said.kind == "message" and (earlier := self._agents_messages.get(said.thread)):
+            self._new_ids[earlier.popleft()] = said.post_id
         self._owed -= 1
         if self._waiting and self._owed <= 0:
             self._stop_waiting(self._waiting)
@@ -178,6 +184,10 @@ class _Script:
         pending = isinstance(result, Failure) and result.reason == "pending"
         if result is INTERRUPTED or (pending and said.kind not in _MADE_BY_OWNERS):  # those have no key
             return self._say(said)
+        early = isinstance(result, Failure) and result.reason == "operation_closed"
+        if early and said.post_id not in self._said_twice:  # its endpoint may not have the request yet
+            self._said_twice.add(said.post_id)
+            return self._later("say again", said, 1, self._say)
         if isinstance(result, api.Sent):
             self._new_ids[said.post_id] = result.post_id
         elif isinstance(result, Failure) and pending:
@@ -191,7 +201,10 @@ class _Script:
         to, control = format_address(said.members, said.author), said.control or {}
         about = control.get("operation") or control.get("contract")
         about = self._new_ids.get(about, about) if isinstance(about, str) else None
-        send = partial(api.SendPost, to, key=said.post_id)
+        # A post that this run lacks cannot be named. `if_last` stays out of it: a peer that lost a race
+        # here would leave unsaid what it really said.
+        reply_to = self._new_ids.get(said.reply_to or "")
+        send = partial(api.SendPost, to, key=said.post_id, thread=said.thread, reply_to=reply_to)
         match said.kind:
             case "request":
                 return send(said.content, operation=control["question"])
@@ -201,7 +214,7 @@ class _Script:
                 return send(self._revealed[_slot(said)], answers=about)
             case "propose":
                 proposal = msgspec.convert(control, controls.Propose)
-                return api.ProposeContract(to, proposal.contract, dict(proposal.cast))
+                return api.ProposeContract(to, proposal.contract, dict(proposal.cast), thread=said.thread)
             case "decide":
                 return api.DecideContract(to, control["decision"], about)
         if control:

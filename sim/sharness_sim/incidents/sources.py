@@ -41,11 +41,15 @@ class Said(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     sent_at: Milliseconds
     content: list[Part]
     control: dict[str, Any] | None = None
+    thread: str | None = None
+    reply_to: str | None = None
+    if_last: str | None = None
 
     @classmethod
     def of(cls, members: tuple[str, ...], opened: OpenPost) -> "Said":
         post = opened.post
-        return cls(opened.id, members, post.author, post.sent_at, post.content, post.control)
+        place = layout.place_json(post)
+        return cls(opened.id, members, post.author, post.sent_at, post.content, post.control, **place)
 
     @property
     def text(self) -> str:

@@ -46,8 +46,17 @@ class ReadModel:
         dropped = {each.post_id for _, each in self._all(t.DECISIONS) if each.action == "dropped"}
         return {each["post_id"] for each in fields} | set(filter(None, dropped))
 
+    def dropped(self, post_id: str) -> bool:
+        """Whether a peer's post is never to reach the agent."""
+        return self._get(t.DROPPED, post_id) is not None
+
     def contracts(self, conversation: bytes) -> Contracts | None:
         return self._get(t.CONTRACTS, b"", conversation)
+
+    def all_contracts(self, conversation: bytes) -> Iterator[Contracts]:
+        """The whole conversation's, and each thread's."""
+        yield from filter(None, [self.contracts(conversation)])
+        yield from (contracts for _, contracts in self._all(t.THREAD_CONTRACTS, "", conversation))
 
     def record(self, conversation: bytes, height: int) -> CertifiedRecord | None:
         return self._get(t.RECORDS, ordinal(height), conversation)

@@ -1,0 +1,48 @@
+"""What `if_last` saves, measured in the simulator: python examples/claiming/claims_sim.py [RUNS]"""
+
+import sys
+from collections import Counter
+from functools import partial
+
+import trio
+from claims import TASKS, WORKERS, post_tasks, worker
+
+from sharness_sim import BoundedEventually, Cluster, Quiescence, Scenario, describe, explore
+
+
+async def board(endpoint):
+    await trio.sleep(1)  # until everyone has registered
+    await post_tasks(endpoint)
+
+
+def setup(if_last, at_random, runs, model):
+    cluster = Cluster(model, ["board", *WORKERS])
+    model.latency = lambda source, target: 0.01
+    runs.append(taken := Counter())
+    pick = model.random.choice if at_random else min
+    for name in WORKERS:
+        cluster.agent(name, partial(worker, do=lambda task: taken.update([task]), pick=pick, if_last=if_last))
+    cluster.agent("board", board)
+    model.schedule("the last claims are in", "", 5, lambda: model.count("over"))
+    model.declare(
+        BoundedEventually("every task is taken", lambda _: len(taken) == len(TASKS), within_time=5),
+        Quiescence(lambda snapshot: snapshot.counters.get("over", 0)),
+    )
+
+
+def main(count):
+    print("if_last  picks   sends  posts  wasted posts  tasks taken twice")
+    for if_last, at_random in (False, False), (False, True), (True, False), (True, True):
+        runs = []
+        report = explore(
+            Scenario("claims", partial(setup, if_last, at_random, runs), describe=describe), count
+        )
+        sends = report.counters["sends"].total / count - 1
+        posts = sum(taken.total() for taken in runs) / len(runs)
+        twice = sum(times > 1 for taken in runs for times in taken.values()) / len(runs)
+        picks = "random" if at_random else "first"
+        print(f"{if_last!s:8} {picks:6} {sends:6.1f} {posts:6.1f} {posts - len(TASKS):13.1f} {twice:18.1f}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 20)
