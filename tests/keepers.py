@@ -62,6 +62,11 @@ class Keepers(Watched):
         self.settings[twin] = self.settings.get(name) or settings_of(name)
         self.put_back(twin, self.backup(name))
 
+    def reconnect(self, name):
+        self.tell("router", n.LinkDown(name))
+        self.tell(name, n.LinkDown("router"))
+        self.tell("router", n.LinkUp(name))
+
     def _with_new_key(self, name, generation):
         card_of(name, generation)
         old = self.settings.get(name) or settings_of(name)

@@ -7,11 +7,12 @@ import pytest
 
 from colluders import Surrounded
 from keepers import FOUR, GROUP, Keepers
-from sharness_protocol.communication.content import file_part
+from sharness_protocol.communication.content import file_part, parse_content
 from sharness_protocol.communication.messages import Chunk, WantChunk
 from sharness_protocol.communication.records import OpenPost, Post, make_salt
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
+from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store import tables
 from watched import reason
@@ -121,6 +122,73 @@ def test_a_post_needs_a_file_that_is_here_and_an_upload_its_pieces_in_order(pair
     pair.wait(limits.UNSENT_FILE_SECONDS + 1)
     pair.restart("alice")
     assert pair.keys("alice", tables.CHUNKS) == []
+
+
+def test_uploads_are_few_and_unsent_ones_take_bounded_room(pair, monkeypatch):
+    monkeypatch.setattr(limits, "UPLOADS", 1)
+    monkeypatch.setattr(limits, "UNSENT_FILE_BYTES", 2 * PIECE)
+    begun = pair.one("alice", api.PutFile(BIG[:PIECE], False))
+    assert reason(pair.one("alice", api.PutFile(b"x", True))) == "overloaded"
+    pair.wait(limits.UPLOAD_IDLE + 1)
+    content = upload(pair, "alice", BIG[: 2 * PIECE])
+    assert reason(pair.one("alice", api.PutFile(b"", True, begun.upload))) == "invalid_request"
+    assert reason(pair.one("alice", api.PutFile(b"x", True))) == "overloaded"
+    assert len(pair.keys("alice", tables.CHUNKS)) == 2
+    send(pair, "alice", "agent:bob", content)
+    assert download(pair, "alice", upload(pair, "alice", b"x")[0]) == b"x"
+
+
+def test_reading_needs_a_hash_and_a_piece_that_exists(pair):
+    [part] = upload(pair, "alice", b"abc")
+    for hashed, index in ("xyz", 0), (part["sha256"][2:], 0), (part["sha256"], 1), (part["sha256"], -1):
+        assert reason(pair.one("alice", api.ReadFile(hashed, index))) == "invalid_request"
+
+
+def test_a_file_waits_in_the_outbox_for_as_long_as_its_peer_sleeps_and_goes_a_week_after_a_failure(pair):
+    pair.crash("bob")
+    content = upload(pair, "alice", b"abc")
+    send(pair, "alice", "agent:bob", content)
+    pair.set_policy("bob", "[files]\nmax_mib = 0")
+    for rows in 1, 0:
+        pair.wait(limits.UNSENT_FILE_SECONDS + 1)
+        pair.restart("alice")
+        assert len(pair.keys("alice", tables.CHUNKS)) == rows
+        pair.start("bob")
+
+
+def test_a_post_whose_author_has_lost_its_file_fails(pair):
+    pair.crash("bob")
+    sent = send(pair, "alice", "agent:bob", upload(pair, "alice", BIG))
+    del pair.storage["alice"].rows[pair.keys("alice", tables.CHUNKS)[1]]
+    pair.start("bob")
+    assert "could not get its file" in sent[0].message
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"name": ""},
+        {"name": "a\nb"},
+        {"name": "x" * 256},
+        {"media_type": "pdf"},
+        {"size": -1},
+        {"size": True},
+        {"sha256": "0"},
+        {"more": 1},
+    ],
+    ids=str,
+)
+def test_a_description_is_checked(wrong):
+    part = file_part("x" * 255, " Text/Plain; charset=utf-8", limits.FILE_BYTES, "A" * 64)
+    assert (part["media_type"], part["sha256"]) == ("text/plain", "a" * 64)
+    assert parse_content([part] * limits.FILES_PER_POST)
+    for content in (
+        [part | wrong],
+        [part] * (limits.FILES_PER_POST + 1),
+        [part | {"size": limits.FILE_BYTES + 1}],
+    ):
+        with pytest.raises(Failure):
+            parse_content(content)
 
 
 def test_forgetting_drops_a_file_once_no_conversation_has_it():

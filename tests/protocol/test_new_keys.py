@@ -4,6 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from keepers import FOUR, GROUP, Keepers
+from sharness_protocol.communication.members import Members
+from sharness_protocol.communication.records import Record
 from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api
 from sharness_protocol.identity.successions import Lines, Succession, rotation_hash
@@ -92,6 +94,34 @@ def test_a_newcomer_takes_a_replaced_key_as_it_takes_a_first_one():
     script = Keepers("alice", "bob")
     script.replace_key("bob")
     script.say("alice", "agent:bob", "hello")
+
+
+def test_after_a_loss_it_never_takes_a_replaced_key_unasked(four):
+    for name in "bob", "carol", "dave":
+        four.crash(name)
+    four.put_back("alice", {})
+    four.wait(limits.RECOVERY_SECONDS + 1)
+    four.replace_key("bob")
+    four.start("carol")
+    four.wait(20)
+    assert "sharness trust bob" in four.status("alice").problems["keys"] and four.records("bob") == 0
+
+
+def test_an_earlier_key_stops_counting_once_its_member_has_written_with_a_later_one():
+    members, (first, second) = (
+        Members(REGISTRY_KEY, [card_of("alice"), card_of("bob")]),
+        (card_of("bob", g) for g in (0, 1)),
+    )
+    record = Record(members.id, 1, bytes(32), "bob", (bytes(32),))
+    old, new = (KEYS_OF[card.id].sign(record.hash()) for card in (first, second))
+    assert not members.signed("bob", record.hash(), new)
+    members.later_cards = {"bob": (second,)}
+    assert not members.wrote(record, old) and members.signer("bob", record.hash(), old) == first
+    assert members.wrote(record, new) and not members.wrote(record, new)
+    assert (members.signed("bob", record.hash(), old), members.signer("bob", record.hash(), new)) == (
+        False,
+        second,
+    )
 
 
 def test_a_revoked_member_ends_a_pair_but_not_a_group(four):

@@ -7,7 +7,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store import tables
-from watched import reason
+from watched import data, reason
 
 
 @pytest.fixture
@@ -142,6 +142,99 @@ def test_of_two_copies_the_older_stops_and_both_say_so(pair):
     pair.restart("bob")
     pair.wait(10)
     assert pair.marks("bob") == [("one", True), ("two", True)] and not pair.status("bob").problems
+
+
+def test_a_gather_from_before_a_loss_still_gets_its_answers():
+    script = Keepers("alice", "bob", "carol")
+    [asked] = script.send(
+        "alice", "group:bob,carol", "?", operation={"kind": "gather", "deadline_seconds": 60}
+    )
+    script.send("bob", "agent:alice", data(1), answers=asked.operation_id)
+    backup = script.backup("alice")
+    script.put_back("alice", {})
+    script.wait(5)
+    script.send("carol", "agent:alice", data(2), answers=asked.operation_id)
+    script.wait(5)
+
+    def answers():
+        results = script.take("alice")
+        assert all(one["recovered"] and one["operation_id"] == asked.operation_id for one in results)
+        return sorted(each["value"] for one in results for each in one["outcomes"].values())
+
+    assert answers() == [1, 2]
+    script.put_back("alice", backup, "restored")
+    script.wait(5)
+    assert answers() == [1, 2] and script.settles()
+
+
+@pytest.mark.parametrize("later", [[], ["b"], ["b", "c"]], ids=len)
+def test_two_histories_of_one_conversation_are_reported_on_both_sides_until_one_gives_way(pair, later):
+    pair.say("alice", "agent:bob", "two")
+    backup = pair.backup("bob")
+    pair.crash("bob")
+    pair.put_back("alice", {})
+    pair.put_back("bob", {})
+    pair.say("alice", "agent:bob", "a", *later)
+    pair.put_back("bob", backup, "restored")
+    pair.wait(10)
+    assert all("another history" in pair.status(name).problems["history"] for name in ("alice", "bob"))
+    pair.put_back("bob", {})
+    pair.say("alice", "agent:bob", "agreed")
+    assert pair.status("alice").problems == {}
+
+
+def test_a_reply_to_a_post_that_is_not_back_yet_can_be_tried_again(pair):
+    backup, asked = pair.backup("bob"), pair.say("alice", "agent:bob", "two")
+    pair.crash("alice")
+    pair.put_back("bob", backup, "restored")
+    assert reason(pair.send("bob", "agent:alice", "yes", reply_to=asked.post_id)[0]) == "unavailable"
+
+
+def test_without_the_registry_the_router_shows_two_copies_to_each_other(pair):
+    pair.crash("registry")
+    pair.twin("bob", "copy")
+    for name in "copy", "bob", "copy":
+        pair.wait(limits.REGISTRY_WAIT)
+        pair.reconnect(name)
+    pair.wait(limits.REGISTRY_WAIT)
+    told = [pair.status(name).problems["identity"] for name in ("bob", "copy")]
+    assert sorted("has stopped" in problem for problem in told) == [False, True]
+
+
+def test_mail_under_a_conversations_key_brings_it_back_without_the_bulletin(four, monkeypatch):
+    monkeypatch.setattr(limits, "DIRECTORY_PAGE", 3)
+    monkeypatch.setattr(limits, "NEWS_PER_NAME_PER_DAY", 0)
+    four.put_back("bob", {})
+    assert "peers have not been told" in four.status("bob").problems["recovery"] and not four.records("bob")
+    four.lose = lambda recipient, label: recipient == "bob" and label.endswith("head")
+    four.say("alice", GROUP, "two")
+    assert four.texts("bob") == ["one", "two"]
+
+
+def test_a_member_that_cannot_answer_a_recall_is_asked_for_its_head_instead(pair):
+    del pair.storage["registry"].rows[b"life/alice"]
+    pair.lose = lambda recipient, label: label.endswith("recall")
+    backup = pair.backup("bob")
+    assert pair.one("bob", api.FindOutdated()) == ["agent:alice"]
+    pair.said.clear()
+    pair.put_back("bob", backup, "restored")
+    pair.crash("registry")
+    pair.wait(10)
+    pair.say("bob", "agent:alice", "back")
+    assert not [
+        label for label in pair.said if label.startswith("bob: h1") and (" r0" in label or " r1" in label)
+    ]
+
+
+def test_a_repair_keeps_the_keys_of_waiting_sends_and_frees_those_of_lost_ones(pair):
+    pair.crash("router")
+    for key in "kept", "lost":
+        pair.send("alice", "agent:bob", key, key=key, timeout=0)
+    outbox = [key for key in pair.keys("alice", tables.OUTBOX) if b"outbox/" in key]
+    pair.damage("alice", outbox[1], tables.RECEIPTS.key("kept"))
+    pair.start("router")
+    pair.say("alice", "agent:bob", "one", "kept", "lost")
+    assert pair.texts("bob") == ["one", "kept", "lost"]
 
 
 def test_a_restored_registry_learns_its_agents_again(pair):

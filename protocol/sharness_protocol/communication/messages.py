@@ -8,7 +8,7 @@ from ..core import limits
 from ..core.encoding import Codec, Count, Hash, Key, Value
 from ..identity.addresses import Name
 from ..identity.successions import Token
-from .records import Certificate, SignedRecord, Statement
+from .records import NO_HASH, Certificate, SignedRecord, Statement
 
 
 class Proposal(Value, frozen=True):
@@ -60,6 +60,7 @@ class Recall(Value, frozen=True, tag="recall"):
 
     loss: Token
     records: Count
+    head: Hash = NO_HASH
 
 
 class Reminder(Value, frozen=True, tag="reminder"):
@@ -81,6 +82,7 @@ class Reminder(Value, frozen=True, tag="reminder"):
     """Its records below this height have no content."""
     unsure: bool = False
     """It is recovering too."""
+    head: Hash = NO_HASH
 
 
 class WantChunk(Value, frozen=True, tag="want-chunk"):

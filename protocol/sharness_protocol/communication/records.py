@@ -137,6 +137,10 @@ def post_id(salt: bytes, author: str) -> str:
     return (salt[:6] + digest("post-id", salt + author.encode())[:14]).hex()
 
 
+def sent_at_of(post_id: str) -> int:
+    return int(post_id[:12], 16)
+
+
 class OpenPost(Struct, frozen=True):
     """A post beside its bytes and what is derived from them."""
 

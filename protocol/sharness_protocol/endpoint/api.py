@@ -143,7 +143,8 @@ class Status(Struct, frozen=True):
     problems: dict[str, str]
     """What the owner should look at, by subject.
 
-    They are `registry`, `router`, `policy`, `loop_breaker`, `clock`, `identity`, `keys` and `recovery`.
+    They are `registry`, `router`, `policy`, `loop_breaker`, `clock`, `identity`, `keys`, `recovery`
+    and `history`.
     """
     keys: list[KeyChange] = []
     recovery: Recovered | None = None

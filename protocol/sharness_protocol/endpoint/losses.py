@@ -29,9 +29,11 @@ class Losses:
         self._io, self._new_delivery_id, self._on_declared = io, new_delivery_id, on_declared
         self.latest: Loss | None = None
         self.declared_in_this_run = False
+        self._forks: dict[str, str] = {}  # by address: the member that holds another history
 
     def boot(self, rows: Rows) -> None:
         self.latest = t.LOSS.get(rows)
+        self._forks = {address.decode(): peer for address, peer in t.FORKS.all(rows).items()}
         if cause := t.LOST.get(rows):
             self._io.delete(t.LOST.key())
             self.declare(cause)
@@ -56,6 +58,29 @@ class Losses:
         self._store(loss)
         self._io.note("recovery_started")
         self._on_declared()
+
+    @property
+    def fork_problem(self) -> str | None:
+        if not self._forks:
+            return None
+        address, peer = min(self._forks.items())
+        return (
+            f"agent:{peer} says that it holds another history of {address}, as it does if every member lost "
+            "the first one and a backup has brought it back. If nothing is certified there, one side must "
+            "give way: export a proof, stop the endpoint, move its store.db away, and start it again"
+        )
+
+    def forked(self, address: str, peer: str) -> None:
+        if self._forks.get(address) != peer:
+            self._forks[address] = peer
+            t.FORKS.put(self._io, peer, address)
+            self._io.changed("status")
+
+    def agreed(self, address: str) -> None:
+        if address in self._forks:
+            del self._forks[address]
+            self._io.delete(t.FORKS.key(address))
+            self._io.changed("status")
 
     def begun(self) -> None:
         """Every stored conversation is marked as having work."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ..communication.members import conversation_id
 from ..communication.packing import Unpacking
+from ..communication.records import sent_at_of
 from ..core import node as n
 from ..core.encoding import Malformed
 from ..core.failures import Failure
@@ -209,7 +210,10 @@ class Endpoint:
         self._presence.announce_loss()
 
     def _tell(self, delivery: notices.Delivery) -> None:
-        self._own_pipeline.offer(*delivery)
+        (fields, subjects), loss = delivery, self._losses.latest
+        if loss and sent_at_of(fields["post_id"]) <= loss.seen_before:
+            fields = fields | {"recovered": True}
+        self._own_pipeline.offer(fields, subjects)
 
     def _dispatch(self, event: n.Event) -> None:
         match event:
@@ -333,6 +337,7 @@ class Endpoint:
             "identity": keyring.trouble.message if keyring.trouble else self._witness.problem,
             "keys": key_problem(keys),
             "recovery": recovery_problem(recovery, self._presence.problem),
+            "history": self._losses.fork_problem,
             "clock": self._clock.problem,
             "policy": self._gates.error,
             "loop_breaker": "; ".join(f"holding {at} ({rule})" for at, rule in self._held.tripped.items()),

@@ -191,7 +191,8 @@ class Registry:
         card, life, lines = said.card, said.life, self._bulletin.lines
         proven = verify(card.signing_key, w.check_in_hash(card, life, said.yields), said.signature)
         _admit(proven and card.issued_by(self._keys.signing_key), "the card is not proven")
-        _admit(lines.current(card) == card, f"this key no longer holds the name {card.name}", "key_retired")
+        advice = f"ask the hub's operator for `sharness invite {card.name} --replace`"
+        _admit(lines.current(card) == card, f"another key holds this name here: {advice}", "key_retired")
         first = encode(lines.first(card))
         if (held := rows.get(card_key(card.name))) is None:  # the Registry was restored from before it
             again = partial(self._try, said.id, reply, self._check_in, link, said, reply)

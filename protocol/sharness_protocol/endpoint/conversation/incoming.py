@@ -6,6 +6,7 @@ Bundles for later heights are *early*. A few are kept, in case that height opens
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -84,6 +85,10 @@ class Incoming:
 
     def receive(self, sender: str, message: Message, size: int) -> Iterator[None]:
         """Pauses wherever it must rest, and may be advanced meanwhile. Raises `Malformed`."""
+        if isinstance(message, Recall | Reminder):
+            self._history.compare(
+                message.records, message.head, partial(self._losses.forked, self._seat.address, sender)
+            )
         match message:
             case Bundle():
                 opened: _Opened = {}
@@ -121,6 +126,8 @@ class Incoming:
             case Page():
                 before = self._history.head.records
                 try:
+                    if message.records and self._follows_another(message.records[0]):
+                        self._losses.forked(self._seat.address, sender)
                     yield from self.receive_page(message)
                 except Malformed:
                     self._catch_up.fetched(sender, message, self._history.head.records - before)
@@ -131,13 +138,23 @@ class Incoming:
         """A member wrote under the conversation key, which this one lacks."""
         self._catch_up.learn(sender, 1)
 
+    def _follows_another(self, encoded: bytes) -> bool:
+        record = CERTIFIED_RECORD.decode(encoded).signed.record
+        return record.height == self._history.head.records > 0 and record.previous != self._history.head.head
+
     def _remind(self, peer: str, recall: Recall) -> None:
         self._catch_up.recalled(peer, recall.records)
         self._recovery.stop_yielding()
         later = [bundle for bundle, _, _ in self._early.get(peer, ())]
         reminder = self._voting.reminder_for(peer, recall.loss, later)
         self._seat.send(
-            replace(reminder, forgotten=self._history.forgotten.until, unsure=self._recovery.unsure), [peer]
+            replace(
+                reminder,
+                forgotten=self._history.forgotten.until,
+                unsure=self._recovery.unsure,
+                head=self._history.head.head,
+            ),
+            [peer],
         )
         if recall.records == self._history.head.records and self._recalls.get(peer) != (
             recall.loss,

@@ -69,7 +69,7 @@ class Conversation:
         self._catch_up = CatchUp(scope, seat, patience, head.records)
         self.behind = False
         """Whether a rest kept it from voting. It must be advanced again, before it is given more mail."""
-        self._recovery = Recovery(scope, seat, losses, registry.upgraded, patience, rows)
+        self._recovery = Recovery(scope, seat, losses, registry.upgraded, patience, self.history, rows)
         self.incoming = Incoming(
             scope,
             seat,
@@ -289,6 +289,7 @@ class Conversation:
         io, opened, height = self._io, body.opened, certified.signed.record.height
         self._validator.next_height()
         self.history.append(certified, body)
+        self._losses.agreed(self.seat.address)
         marked = bool(opened.posts) and self.outbox.is_marker(opened.posts[0])
         if self._losses.latest and certified.signed.record.author == self.seat.me:
             self.outbox.found(opened, is_news=not self._rebuilding.was_delivered(height))

@@ -27,6 +27,7 @@ from ..store.rows import Recovering, Spent
 from ..store.scope import Scope
 from .patience import Patience
 from .seat import Seat
+from .stored_history import StoredHistory
 
 _TIMER = "recall"
 AskWhoIsUpgraded = Callable[[tuple[str, ...], Callable[[tuple[str, ...] | None], object]], None]
@@ -40,10 +41,11 @@ class Recovery:
         losses: Losses,
         upgraded: AskWhoIsUpgraded,
         patience: Patience,
+        history: StoredHistory,
         rows: Rows,
     ) -> None:
         self._scope, self._seat, self._losses, self._patience = scope, seat, losses, patience
-        self._ask_who_is_upgraded = upgraded
+        self._ask_who_is_upgraded, self._history = upgraded, history
         self._row = self._stored = scope.get(t.RECOVERY, rows) or Recovering()
         if losses.latest and not losses.recent and not rows:
             self._row = Recovering(losses.latest.id, sure=True)
@@ -145,7 +147,7 @@ class Recovery:
         loss, seat = self._losses.latest, self._seat
         assert loss is not None
         self._asked_at, self._asks = records, self._asks + 1
-        seat.send(Recall(loss.id, records), awaited)
+        seat.send(Recall(loss.id, records, self._history.head.head), awaited)
         if self._first_release is None:
             self._ask_who_is_upgraded(seat.peers, self._scope.waking(self._told_who))
         old = [peer for peer in awaited if peer in (self._first_release or ())]

@@ -8,6 +8,7 @@ from ...communication.records import (
     CertifiedRecord,
 )
 from ...core.encoding import encode, ordinal
+from ...core.io import Then
 from ...core.node import Rows
 from ..store import tables as t
 from ..store.rows import Charter, Forgotten, Mark, Summary
@@ -45,6 +46,16 @@ class StoredHistory:
             self.store_charter()
             for card in members.cards.values():
                 t.CARDS.put(io, card, card.name)
+
+    def compare(self, records: int, head: bytes, on_other: Then) -> None:
+        """Call `on_other` if its own first `records` records end in another hash."""
+
+        def found(rows: Rows) -> None:
+            if any(t.RECORDS.decode(row).signed.record.hash() != head for row in rows.values()):
+                on_other()
+
+        if 0 < records <= self.head.records:
+            self._io.read([t.RECORDS.key(ordinal(records - 1), self._scope.id)], found)
 
     def forgot(self, until: int, emptied: int, posts: int) -> None:
         if (forgotten := Forgotten(until, emptied)) != self.forgotten:

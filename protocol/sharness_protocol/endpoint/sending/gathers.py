@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
+from msgspec import ValidationError
+
 from ...communication.records import OpenPost
 from ...core import limits
 from ...core.failures import Failure
 from ...core.io import Io
 from ...core.node import Rows
 from ...norms.collectives import Question
+from ...norms.controls import Request, read_control
 from ...norms.ledger import Concluded
 from ..conversation.outputs import AnswerStaged, Committed, Output, OwnPostFound, PostFailed
 from ..conversation.seat import Seat
@@ -53,7 +56,7 @@ class Gathers:
         """Note what became of a copy of a request, or an answer to one."""
         peer = seat.peers[0]
         if isinstance(output, OwnPostFound):
-            return
+            return self._rebuild(seat, output.post) if output.is_news else None
         if isinstance(output, AnswerStaged):
             if (gather := self._open.get(output.operation)) and not gather.concluded:
                 gather.staged[peer], gather.principals[peer] = (
@@ -69,6 +72,33 @@ class Gathers:
                 gather.outcomes[peer] = operation.outcomes[peer]
                 gather.principals[peer] = seat.members.cards[peer].principal
                 self._progress(gather)
+
+    def _rebuild(self, seat: Seat, post: OpenPost) -> None:
+        """A request from before a loss. Whom else it asked shows only as their conversations come back."""
+        try:
+            request = read_control(post.post)
+        except ValidationError:  # a thief's, which no member's norms took up
+            return
+        if not isinstance(request, Request) or request.question.kind != "gather":
+            return
+        gather, peer = self._open.get(post.id), seat.peers[0]
+        if gather is None or gather.concluded:
+            receipt = Receipt(post.id, seat.address, None, b"", post.id)
+            gather = Gather(
+                receipt,
+                (self._me,),
+                request.question,
+                request.deadline_at / 1000,
+                [],
+                True,
+                thread=post.post.thread,
+            )
+        gather.names = tuple(sorted({*gather.names, peer}))
+        gather.deadline_at = max(
+            gather.deadline_at, self._io.now + limits.OUTAGE_GRACE
+        )  # its answer may follow
+        self._watch(gather)
+        self._store(gather)
 
     def _requested(self, id: str, peer: str, failed: PostFailed | None) -> None:
         gather = self._open.get(id)

@@ -82,6 +82,10 @@ class Preparation:
             assert place is not None
             if height is None and (post is None or post_id == place.if_last):
                 message = f"post {post_id} is not in the history of {self.draft.address}"
+                if conversation.unsure:
+                    return self.go_on(
+                        Failure("unavailable", f"{message} yet, which is being recovered: try again")
+                    )
                 return self.go_on(Failure("unknown_post", message))
             if post and not self._thread_is_known:
                 self.draft = replace(self.draft, place=replace(place, thread=post.post.thread))

@@ -82,6 +82,7 @@ HELD = _table(b"held/", Held)  # held id
 DECISIONS = _table(b"decision/", Decision)  # number
 SUMMARIES = _table(b"summary/", r.Summary)  # address
 DROPPED: Table[bytes] = Table(b"dropped/", bytes, bytes)  # post id; empty: it will never reach the agent
+FORKS: Table[str] = Table(b"fork/", bytes.decode, str.encode)  # address; who holds another history
 TRIPPED: Table[str] = Table(b"tripped/", bytes.decode, str.encode)  # address; the loop breaker's rule
 CREDENTIALS: Table[bytes] = Table(b"credential/", bytes, bytes)  # issuer/holder/claim; empty
 
@@ -119,6 +120,7 @@ UNSCREENED = _table(LIVE, r.Unscreened, b"screening/")  # delivery id
 
 READ_AT_BOOT = (
     TRIPPED,
+    FORKS,
     GATHERS,
     UNAPPROVED,
     UNFINISHED,

@@ -69,10 +69,10 @@ class NewsReader:
     def trust_unasked(self, *, strangers: bool) -> None:
         """Accept what the policy does. With `strangers`, also names that it has never dealt with.
 
-        It would take their first card on the Registry's word too. But it must be sure of its memory.
+        It would take their first card on the Registry's word too. But after any loss it cannot be sure.
         """
         keyring, policy = self._keyring, self._gates.policy.keys
-        strangers = strangers and not self._losses.recent
+        strangers = strangers and self._losses.latest is None
         unmet = {name for name in keyring.lines.names() if strangers and not keyring.has_met(name)}
         self._accept(
             [name for name in keyring.lines.names() if name in unmet or name in policy.trust_replaced]
