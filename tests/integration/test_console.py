@@ -174,6 +174,29 @@ def test_contracts(office, page):
     expect(page.locator(".contract")).to_have_count(0)
 
 
+def test_threads_and_their_contracts(office, page):
+    office.open(page, "chats/agent:ben")
+    first = office.say("ben", "Which hall?", thread="venue")
+    expect(certified(page, "Which hall?")).to_contain_text("# venue")
+    page.get_by_role("log").focus()
+    page.keyboard.press("ArrowUp")
+    page.keyboard.type("rThe large one\n")
+    expect(certified(page, "The large one")).to_contain_text("# venueben: Which hall?")
+    assert office.given("ben", reply_to=first)["thread"] == "venue"
+
+    office.tool("ben", "propose_contract", address="agent:ann", contract="round-robin", thread="agenda")
+    office.open(page, "attention")
+    button(card(page, "Contract", "# agenda"), "Accept").click()
+    office.open(page, "chats/agent:ben")
+    page.locator(".contract > summary").filter(has_text="# agenda").click()
+    assert_sound(page)
+    button(page, "End the contract").click()
+    confirm(page, "Move to end it")
+    office.given("ben", event="ending")
+    office.tool("ben", "end_contract", address="agent:ann", thread="agenda")
+    expect(page.locator(".contract")).to_have_count(0)
+
+
 def test_exporting_and_verifying_a_proof(office, page, tmp_path):
     office.say("ben", "to begin")
     office.say("ben", "his salary")
@@ -201,7 +224,9 @@ def test_exporting_and_verifying_a_proof(office, page, tmp_path):
 
 
 def test_the_directory_and_blocking(office, page):
+    office.tool("cy", "set_profile", about="I <b>print</b> posters")
     office.open(page, "directory")
+    expect(card(page, "cy")).to_contain_text("I <b>print</b> posters")
     expect(card(page, "cy")).to_contain_text(PRINCIPAL)
     fingerprint = card(page, "cy").locator(".fingerprint").inner_text().replace(" ", "")
     assert fingerprint == office.tool("cy", "status")["card"]["id"]
@@ -211,7 +236,7 @@ def test_the_directory_and_blocking(office, page):
     assert "agent:cy" in office.policy.read_text()
     button(page, "Unblock cy").click()
     expect(button(page, "Block cy")).to_be_visible()
-    page.get_by_role("searchbox").fill("b")
+    page.get_by_role("searchbox").fill("ben")
     expect(page.get_by_role("article")).to_have_count(1)
     page.get_by_role("link", name="Chat", exact=True).click()
     expect(page.get_by_role("heading", name="ben", exact=True)).to_be_visible()

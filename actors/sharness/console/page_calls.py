@@ -23,6 +23,7 @@ class _Draft(msgspec.Struct):
     data: str
     """JSON text, or nothing."""
     key: str
+    reply_to: str | None = None
 
 
 class PageCalls:
@@ -66,9 +67,12 @@ class PageCalls:
             except (ValueError, RecursionError) as error:
                 raise Failure("invalid_content", f"the data is not JSON ({error}): correct it") from None
         agent = self._watch.agent(name)
+        place: JsonObject = {"reply_to": draft.reply_to} if draft.reply_to else {}
         try:
             async with connect(agent.ws_url, token=agent.owner_token) as endpoint:
-                return await endpoint.send(draft.to, content, key=draft.key, timeout=limits.CONSOLE_SEND_WAIT)
+                return await endpoint.send(
+                    draft.to, content, key=draft.key, timeout=limits.CONSOLE_SEND_WAIT, **place
+                )
         except ConnectError as error:
             if error.reason != "unavailable":
                 raise

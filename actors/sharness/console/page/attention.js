@@ -2,7 +2,7 @@
 
 import { call, link, state } from "./api.js";
 import { approvalCard, card, footer, heldCard, keyCard, problemCard, stuckCard } from "./cards.js";
-import { proposalCard } from "./contracts.js";
+import { proposalCard, readContracts } from "./contracts.js";
 import { h, sync } from "./dom.js";
 import { action, avatar, dialog, empty, plural, screen } from "./widgets.js";
 
@@ -28,8 +28,8 @@ const CARDS = {
   async contract(agent, { addresses }) {
     const found = [];
     for (const address of addresses) {
-      const { proposed } = await call(agent, "list_contracts", { address });
-      for (const offer of proposed.filter((each) => !each.accepted.includes(`agent:${agent}`))) {
+      const { offers } = await readContracts(agent, address);
+      for (const offer of offers.filter((each) => !each.accepted.includes(`agent:${agent}`))) {
         found.push([offer, () => proposalCard(agent, address, offer)]);
       }
     }

@@ -3,7 +3,7 @@
 import { call, link, noticeOf } from "./api.js";
 import { content, wholeContent } from "./content.js";
 import { h } from "./dom.js";
-import { action, dialog, facts, fingerprintOf, prose, tag, title, when } from "./widgets.js";
+import { action, dialog, facts, fingerprintOf, prose, tag, threadTag, title, when } from "./widgets.js";
 
 export const card = (label, tone, heading, ...body) =>
   h("article.card", { "aria-label": label }, h("div.heading", tag(label, tone), h("h3", heading)), body);
@@ -16,12 +16,20 @@ export const chatLink = (agent, address) =>
 /** Nothing of the post is folded away, since this is what the owner agrees to. */
 export function approvalCard(agent, post) {
   const decide = (tool, done) => () => call(agent, tool, { id: post.id }).then(() => done);
-  const { operation, answers, decline } = post.params;
+  const { operation, answers, decline, thread, reply_to, if_last } = post.params;
   return card(
     "Approval",
     "warn",
     [`${agent} wants to send this to `, chatLink(agent, post.address)],
     h("blockquote", wholeContent(post.content)),
+    thread && h("p.quiet", "In the thread ", threadTag(thread)),
+    reply_to &&
+      h(
+        "p.quiet",
+        "It replies to ",
+        h("a", { href: link(agent, "chats", post.address, reply_to) }, "this post"),
+      ),
+    if_last && h("p.quiet", "It goes only if no other member has posted there meanwhile."),
     operation && [
       h("p.quiet", "It starts a poll, on these terms:"),
       h("pre.data", JSON.stringify(operation)),

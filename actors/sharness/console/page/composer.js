@@ -2,9 +2,9 @@
 
 import { call, changed } from "./api.js";
 import { content } from "./content.js";
-import { h } from "./dom.js";
-import { ownBubble } from "./posts.js";
-import { icon, prose, title, toast } from "./widgets.js";
+import { fill, h } from "./dom.js";
+import { gist, ownBubble } from "./posts.js";
+import { icon, prose, threadTag, title, toast } from "./widgets.js";
 
 /** By agent and address: the draft, and the sends that have not ended well. They outlast a change of screen. */
 const desks = new Map();
@@ -42,9 +42,11 @@ export function composer(agent, address, { onSend, onChange }) {
     { type: "button", "aria-label": "Add data", title: "Add data", onclick: toggleData },
     "{ }",
   );
+  const replying = h("p.replying");
   const element = h(
     "form.composer",
     { onsubmit },
+    replying,
     data,
     toggle,
     text,
@@ -56,7 +58,16 @@ export function composer(agent, address, { onSend, onChange }) {
     text.rows = Math.min(8, text.value.split("\n").length);
   }
 
+  function replyTo(post) {
+    desk.reply = post;
+    replying.hidden = !post;
+    const stop = () => (replyTo(null), text.focus());
+    const cancel = h("button.plain", { type: "button", onclick: stop }, "Cancel the reply");
+    fill(replying, post && [threadTag(post.thread), h("span.quoted", gist(post)), cancel]);
+  }
+
   function put(draft) {
+    replyTo(draft.reply);
     [text.value, data.value, data.hidden] = [draft.text, draft.data, !draft.data];
     keep();
   }
@@ -74,7 +85,12 @@ export function composer(agent, address, { onSend, onChange }) {
   function onsubmit(event) {
     event.preventDefault();
     if (!desk.text.trim() && !desk.data.trim()) return;
-    const send = { text: desk.text.trim(), data: desk.data.trim(), key: crypto.randomUUID() };
+    const send = {
+      text: desk.text.trim(),
+      data: desk.data.trim(),
+      reply: desk.reply,
+      key: crypto.randomUUID(),
+    };
     desk.sends.push(send);
     put({ text: "", data: "" });
     text.focus();
@@ -92,6 +108,7 @@ export function composer(agent, address, { onSend, onChange }) {
           text: send.text,
           data: send.data,
           key: send.key,
+          reply_to: send.reply?.post_id,
         });
         Object.assign(send, { post_id, certified: true });
       } catch (error) {
@@ -125,6 +142,7 @@ export function composer(agent, address, { onSend, onChange }) {
     }
     function edit() {
       put({
+        reply: send.reply,
         text: [desk.text, send.text].filter(Boolean).join("\n"),
         data: [desk.data, send.data].filter(Boolean).join("\n"),
       });
@@ -150,6 +168,7 @@ export function composer(agent, address, { onSend, onChange }) {
   return {
     element,
     focus: () => text.focus(),
+    replyTo: (post) => (replyTo(post), text.focus()),
     /** `[identity, draw]` for each send that is not among the ids that the conversation has `listed`. */
     entries: (listed) =>
       desk.sends

@@ -5,10 +5,19 @@ import { fill, h } from "./dom.js";
 const FOLD_CHARACTERS = 1500;
 const FOLD_LINES = 24;
 
-export const textOf = (part) => (part.type === "text" ? part.text : (part.json ?? JSON.stringify(part)));
+export const textOf = (part) => part.text ?? part.json ?? part.name ?? JSON.stringify(part);
 
-const block = (part, text) =>
-  part.type === "text" ? h("p.text", { dir: "auto" }, text) : h("pre.data", text);
+function block(part, text) {
+  if (part.type === "text") return h("p.text", { dir: "auto" }, text);
+  if (part.type !== "file") return h("pre.data", text);
+  const kind = `File · ${part.size.toLocaleString()} bytes · ${part.media_type}`;
+  return h(
+    "div.file",
+    h("strong", h("bdi", part.name)),
+    h("span", kind),
+    h("code", { title: "SHA-256" }, part.sha256),
+  );
+}
 
 export const wholeContent = (parts) =>
   h(

@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { card, chatLink, footer } from "./cards.js";
 import { h } from "./dom.js";
-import { action, dialog, facts, tag, title } from "./widgets.js";
+import { action, dialog, facts, tag, threadTag, title } from "./widgets.js";
 
 const names = (agents) => agents.map((each) => title(each)).join(", ");
 
@@ -35,6 +35,16 @@ const terms = ({ contract, cast, hash }, marked, mark) => [
   h("details", h("summary", "Full terms"), h("pre.data", JSON.stringify({ hash, ...contract }, null, 2))),
 ];
 
+/** What is in force and what is proposed, in a whole conversation and in its threads. */
+export async function readContracts(agent, address) {
+  const found = await call(agent, "list_contracts", { address });
+  const places = [[undefined, found], ...Object.entries(found.threads ?? {})];
+  return {
+    runs: places.flatMap(([thread, { in_force }]) => (in_force ? [{ ...in_force, thread }] : [])),
+    offers: places.flatMap(([thread, { proposed }]) => proposed.map((offer) => ({ ...offer, thread }))),
+  };
+}
+
 export function proposalCard(agent, address, offer) {
   const { contract_id } = offer;
   const decide = (tool, done) => () => call(agent, tool, { address, contract_id }).then(() => done);
@@ -51,6 +61,7 @@ export function proposalCard(agent, address, offer) {
       `“${offer.name}”`,
       offer.proposer !== address && [" in the conversation with ", chatLink(agent, address)],
     ],
+    offer.thread && h("p.quiet", "It governs only the thread ", threadTag(offer.thread)),
     terms(offer, offer.contract.start, "start"),
     offer.warnings.map((warning) => h("p.failure", `Flaw: ${warning}`)),
     footer(
@@ -76,6 +87,7 @@ export function contractBar(agent, address, run) {
     h(
       "summary",
       tag("Contract", "info"),
+      threadTag(run.thread),
       h("strong", run.name),
       h("span", `State: ${run.state}`),
       h("span", turn),

@@ -3,7 +3,7 @@
 import { call, link, noticeOf } from "./api.js";
 import { approvalCard, cancelButton, unsentContent, waitingFor } from "./cards.js";
 import { composer } from "./composer.js";
-import { contractBar, proposalCard } from "./contracts.js";
+import { contractBar, proposalCard, readContracts } from "./contracts.js";
 import { h, sync } from "./dom.js";
 import { ownBubble, postEntries } from "./posts.js";
 import { exportProof } from "./proofs.js";
@@ -16,7 +16,7 @@ const UNSENT_SHOWN = 50;
 export function conversation(agent, address, target) {
   const stretch = new Stretch(agent, address);
   const name = title(address, agent);
-  let [approvals, unsent, held, contracts] = [[], { posts: [] }, [], { proposed: [] }];
+  let [approvals, unsent, held, contracts] = [[], { posts: [] }, [], { runs: [], offers: [] }];
   let following = !target;
   let queue = Promise.resolve();
   let paging = false;
@@ -81,6 +81,10 @@ export function conversation(agent, address, target) {
 
   /** The arrows go from post to post, so that Tab need not. */
   function onkeydown(event) {
+    if (event.key === "r" && !event.ctrlKey && !event.metaKey && event.target.matches(".prove")) {
+      event.preventDefault();
+      return event.target.parentElement.querySelector(".reply").click();
+    }
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!step || event.altKey || event.target.closest("input")) return;
     const stops = [...posts.querySelectorAll(".prove")];
@@ -110,14 +114,13 @@ export function conversation(agent, address, target) {
       ]),
       unsent.cursor && ["more unsent", () => h("p.event", "More posts wait behind these.")],
       ...approvals.map((post) => [["approval", post.id], () => approvalCard(agent, post)]),
-      ...contracts.proposed.map((offer) => [offer, () => proposalCard(agent, address, offer)]),
+      ...contracts.offers.map((offer) => [offer, () => proposalCard(agent, address, offer)]),
       ...writing.entries(listed),
     ];
   }
 
   function draw() {
     if (!stretch.posts) return sync(posts, writing.entries(new Set()));
-    const run = contracts.in_force;
     const holding = noticeOf(agent, "held")?.addresses.includes(address);
     const review = () =>
       h(
@@ -125,7 +128,10 @@ export function conversation(agent, address, target) {
         `Some of these posts are held, so ${agent} does not have them. `,
         h("a", { href: link(agent, "attention") }, "Review them"),
       );
-    sync(bars, [run && [run, () => contractBar(agent, address, run)], holding && ["held", review]]);
+    sync(bars, [
+      ...contracts.runs.map((run) => [run, () => contractBar(agent, address, run)]),
+      holding && ["held", review],
+    ]);
 
     const anchor = [...posts.querySelectorAll("[data-post]")].find((each) => each.offsetTop >= log.scrollTop);
     const offset = anchor && anchor.offsetTop - log.scrollTop;
@@ -133,7 +139,7 @@ export function conversation(agent, address, target) {
       stretch.earlier && ["earlier", () => h("button.plain.more", { onclick: earlier }, "Earlier posts")],
       stretch.forgotten > 0 &&
         !stretch.earlier && ["forgotten", () => h("p.event", "Earlier posts are forgotten.")],
-      ...postEntries(agent, address, stretch, held),
+      ...postEntries(agent, address, stretch, held, writing.replyTo),
       ...(stretch.later
         ? [["later", () => h("button.plain.more", { onclick: later }, "Later posts")]]
         : waitingEntries()),
@@ -158,7 +164,7 @@ export function conversation(agent, address, target) {
       ifNoticed("approval", "list_approvals"),
       ifNoticed("held", "list_held"),
       call(agent, "read_outbox", { address, limit: UNSENT_SHOWN }),
-      call(agent, "list_contracts", { address }),
+      readContracts(agent, address),
     ]);
     try {
       if (stretch.posts) await stretch.catchUp(following);

@@ -6,11 +6,11 @@ import { debounced, h, sync } from "./dom.js";
 import { action, avatar, empty, fingerprintOf, screen, searchBox, tag } from "./widgets.js";
 
 export function directoryScreen(agent) {
-  const search = searchBox("Find an agent by the start of its name", debounced(changed));
+  const search = searchBox("Find an agent", debounced(changed));
   const list = h("div.stack");
   let found = { query: null };
 
-  function entry({ name, address, principal, id, fingerprint, key }, blocked, untrusted) {
+  function entry({ name, address, principal, about, id, fingerprint, key }, blocked, untrusted) {
     const unblock = () => call(agent, "unblock_agent", { agent: name }).then(() => `Unblocked ${name}.`);
     const actions = [
       blocked ? action(`Unblock ${name}`, unblock, "plain") : blockButton(agent, name),
@@ -31,6 +31,7 @@ export function directoryScreen(agent) {
           untrusted && tag("Not trusted", "warn"),
         ),
         h("p.quiet", "Acts for ", h("bdi", principal)),
+        about && h("p", "Says of itself: ", h("bdi", about)),
         fingerprintOf(fingerprint ?? id),
       ),
       h("div.actions", name !== agent && actions),
@@ -66,7 +67,7 @@ export function directoryScreen(agent) {
         found.cursor && ["more", () => action("More agents", more, "plain")],
         !found.agents.length && [
           "none",
-          () => empty("directory", "No such agent", "No registered name starts like that."),
+          () => empty("directory", "No such agent", "No registered agent fits that."),
         ],
       ]);
     },

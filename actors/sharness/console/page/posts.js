@@ -1,10 +1,10 @@
 // Certified posts: bubbles, the steps of contracts, and polls.
 
-import { call, parseJson } from "./api.js";
+import { call, link, parseJson } from "./api.js";
 import { content, textOf } from "./content.js";
 import { h } from "./dom.js";
 import { exportProof } from "./proofs.js";
-import { action, dialog, field, hue, plural, tag, title, when } from "./widgets.js";
+import { action, dialog, field, hue, plural, tag, threadTag, title, when } from "./widgets.js";
 
 const RUN_MS = 5 * 60 * 1000;
 const OPTIONS_SHOWN = 12;
@@ -12,9 +12,13 @@ const OPTIONS_SHOWN = 12;
 export const ownBubble = (body, ...notes) =>
   h("div.post.mine.unsent", h("div.bubble", body), h("p.state", notes));
 
+export const gist = (post) =>
+  post && `${title(post.sender)}: ${post.content.map(textOf).join(" ").slice(0, 80)}`;
+
 /** `[identity, draw]` for each post of a stretch, and for each day. `held` has the ids that the firewall holds. */
-export function postEntries(agent, address, { posts, later }, held) {
+export function postEntries(agent, address, { posts, later }, held, onReply) {
   const steps = Map.groupBy(posts, (post) => post.event?.operation_id);
+  const byId = new Map(posts.map((post) => [post.post_id, post]));
   const day = (post) => post && new Date(post.sent_at).toDateString();
   return posts.flatMap((post, index) => {
     const before = posts[index - 1];
@@ -27,12 +31,13 @@ export function postEntries(agent, address, { posts, later }, held) {
     const poll =
       post.event?.kind === "request" &&
       pollOf(agent, address, post, steps.get(post.post_id) ?? [], Boolean(later));
-    const look = { follows, poll, held: held.includes(post.post_id) };
+    const quoted = post.reply_to && (gist(byId.get(post.reply_to)) ?? "an earlier post");
+    const look = { follows, poll, quoted, held: held.includes(post.post_id) };
     return [
       newDay && [["day", post.post_id], () => h("p.day", when(post.sent_at, "day"))],
       [
         [post.post_id, look],
-        () => (post.event && !poll ? eventLine(post, look) : bubble(agent, address, post, look)),
+        () => (post.event && !poll ? eventLine(post, look) : bubble(agent, address, post, look, onReply)),
       ],
     ];
   });
@@ -49,8 +54,9 @@ function eventLine({ post_id, sender, event, content: parts }, { held }) {
   );
 }
 
-function bubble(agent, address, post, { follows, poll, held }) {
+function bubble(agent, address, post, { follows, poll, held, quoted }, onReply) {
   const mine = post.sender === `agent:${agent}`;
+  const reply = h("button.plain.reply", { tabindex: -1, onclick: () => onReply(post) }, "Reply");
   const prove = h(
     "button.plain.prove",
     { tabindex: -1, onclick: () => exportProof(agent, address, post.post_id) },
@@ -63,10 +69,12 @@ function bubble(agent, address, post, { follows, poll, held }) {
     h(
       "div.bubble",
       poll && tag(poll.sealed ? "Sealed poll" : "Poll", "info"),
+      threadTag(post.thread),
+      quoted && h("a.quoted", { href: link(agent, "chats", address, post.reply_to), tabindex: -1 }, quoted),
       content(post.content),
       poll && pollBody(agent, address, post, poll),
     ),
-    h("p.state", held && tag("Held", "bad"), when(post.sent_at, "time"), prove),
+    h("p.state", held && tag("Held", "bad"), when(post.sent_at, "time"), h("span.tools", reply, prove)),
   );
 }
 

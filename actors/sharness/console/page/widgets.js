@@ -76,6 +76,9 @@ export function prose(text) {
 
 export const tag = (text, tone = "") => h(`span.tag.${tone}`, text);
 
+export const threadTag = (thread) =>
+  thread && h("span.tag.thread", { title: "Thread" }, "# ", h("bdi", thread));
+
 export const empty = (picture, heading, ...advice) =>
   h("div.empty", h("span.picture", icon(picture)), h("h2", heading), h("p", advice));
 
