@@ -4,15 +4,9 @@ import sys
 from collections import Counter
 from functools import partial
 
-import trio
 from claims import TASKS, WORKERS, post_tasks, worker
 
 from sharness_sim import BoundedEventually, Cluster, Quiescence, Scenario, describe, explore
-
-
-async def board(endpoint):
-    await trio.sleep(1)  # until everyone has registered
-    await post_tasks(endpoint)
 
 
 def setup(if_last, at_random, runs, model):
@@ -22,10 +16,10 @@ def setup(if_last, at_random, runs, model):
     pick = model.random.choice if at_random else min
     for name in WORKERS:
         cluster.agent(name, partial(worker, do=lambda task: taken.update([task]), pick=pick, if_last=if_last))
-    cluster.agent("board", board)
-    model.schedule("the last claims are in", "", 5, lambda: model.count("over"))
+    cluster.agent("board", post_tasks)
+    model.schedule("the last claims are in", "", 30, lambda: model.count("over"))
     model.declare(
-        BoundedEventually("every task is taken", lambda _: len(taken) == len(TASKS), within_time=5),
+        BoundedEventually("every task is taken", lambda _: len(taken) == len(TASKS), within_time=30),
         Quiescence(lambda snapshot: snapshot.counters.get("over", 0)),
     )
 
