@@ -22,10 +22,11 @@ class Room:
 
     def __init__(self, *names):
         self.history, self.ledger, self.posts = History(*names), Ledger(names), []
+        self.place = None
 
     def draft(self, author, value=None, control=None):
         content = None if value is None else [data_part(value)]
-        return self.history.post(author, content, control=control and to_json(control))
+        return self.history.post(author, content, control=control and to_json(control), place=self.place)
 
     def post(self, author, value=None, control=None, now=0):
         self.posts.append(post := self.draft(author, value, control))

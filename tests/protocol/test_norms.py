@@ -7,6 +7,7 @@ import pytest
 
 from rooms import Room
 from sharness_protocol.communication.content import data_part
+from sharness_protocol.communication.records import Place
 from sharness_protocol.norms import controls as c
 from sharness_protocol.norms.collectives import Question, commitment
 from sharness_protocol.norms.ledger import Concluded
@@ -103,6 +104,23 @@ def test_turns_pass_and_three_missed_ones_end_the_round():
         last = room.post("a", control=c.Timeout(id, room.run.step, "state"))
     [term] = room.audit().terms
     assert (room.run, term.state, term.ended) == (None, "quiet", last)
+
+
+def test_the_audit_judges_each_thread_by_its_own_contract():
+    room, ids, cheats = Room("a", "b"), [], []
+    for label in "steel", "brass":
+        room.place = Place(label)
+        ids.append(room.agree("negotiation", proposer=["a"], responder=["b"]))
+        room.post("a", {"offer": 10})
+        cheats.append(room.post("a", {"accept": True}))
+    room.post("b", {"accept": True})
+    room.place = None
+    room.post("a", "invoice 17 is overdue")
+    found = room.audit()
+    assert [(term.thread, bool(term.ended)) for term in found.terms] == [("steel", False), ("brass", True)]
+    assert [(each.contract_id, each.post_id) for each in found.breaches] == list(
+        zip(ids, cheats, strict=True)
+    )
 
 
 def test_the_audit_names_the_post_that_broke_a_contract_and_no_other():

@@ -18,7 +18,8 @@ def test_send_inbox_ack_and_history(cluster):
     assert sent["address"] == "agent:bob"
     (delivery,) = cluster.json("inbox", "--as", "bob", "--wait", 20)["deliveries"]
     assert (delivery["post_id"], texts([delivery])) == (sent["post_id"], ["héllo 👋"])
-    assert "agent:alice\n    héllo 👋\n" in ok(cluster.run("inbox", "--as", "bob", "--ack"))
+    shown = ok(cluster.run("inbox", "--as", "bob", "--ack"))
+    assert f"agent:alice  post {sent['post_id']}\n    héllo 👋\n" in shown
     assert cluster.json("inbox", "--as", "bob", "--wait", 0.1) == {"deliveries": []}
     assert cluster.json("history", "--as", "bob", "agent:alice")["posts"][-1]["post_id"] == sent["post_id"]
     assert "agent:alice" in ok(cluster.run("history", "--as", "bob"))
