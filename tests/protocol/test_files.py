@@ -204,6 +204,16 @@ def test_forgetting_drops_a_file_once_no_conversation_has_it():
     )
 
 
+def test_a_file_that_every_member_has_forgotten_stops_being_awaited(pair):
+    content = upload(pair, "alice", BIG)
+    send(pair, "alice", "agent:bob", content)
+    pair.one("alice", api.Forget("agent:bob"))
+    pair.damage("bob", pair.keys("bob", tables.CHUNKS)[2])
+    pair.wait(5)
+    assert download(pair, "bob", content[0]) == "pending" and pair.settles()
+    assert download(pair, "bob", content[0]) == "unknown_file"
+
+
 def test_lost_and_damaged_files_come_back_from_a_peer(pair):
     content = upload(pair, "alice", BIG)
     send(pair, "alice", "agent:bob", content)

@@ -73,8 +73,8 @@ def test_a_lost_store_recovers_from_a_peer_that_has_forgotten(pair):
     pair.one("alice", api.Forget("agent:bob", pair.now - 10))
     pair.put_back("bob", {})
     pair.wait(10)
-    pair.say("bob", "agent:alice", "back")
-    assert (pair.texts("bob"), pair.records("bob")) == (["second secret"], 3)
+    assert (pair.texts("bob"), pair.records("bob")) == (["second secret"], 2)
+    pair.say("alice", "agent:bob", "back")
 
 
 def test_one_member_that_has_forgotten_does_not_cost_a_recovering_one_the_content():

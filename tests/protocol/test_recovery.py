@@ -237,6 +237,21 @@ def test_a_repair_keeps_the_keys_of_waiting_sends_and_frees_those_of_lost_ones(p
     assert pair.texts("bob") == ["one", "kept", "lost"]
 
 
+def test_a_post_that_was_approved_after_the_backup_is_not_called_expired(pair):
+    pair.set_policy("bob", "[disclose]\nask_text = ['pay']")
+    [waiting] = pair.send("bob", "agent:alice", "pay 10", key="k")
+    backup, id = pair.backup("bob"), waiting.details["post_id"]
+    pair.one("bob", api.DecideApproval(id, True))
+    pair.crash("alice")
+    pair.wait(limits.APPROVAL_SECONDS + 1)
+    pair.put_back("bob", backup, "restored")
+    pair.wait(100)
+    pair.start("alice")
+    pair.wait(10)
+    assert (pair.texts("bob"), pair.one("bob", api.ReadApprovals())) == (["one"], [])
+    assert pair.send("bob", "agent:alice", "pay 10", key="k")[0].post_id == id
+
+
 def test_a_restored_registry_learns_its_agents_again(pair):
     pair.put_back("registry", {})
     assert [card.name for card in pair.one("alice", api.SearchAgents())] == ["alice", "bob"]

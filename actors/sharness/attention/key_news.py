@@ -23,7 +23,8 @@ def news(status: api.Status, first_told: Mapping[str, tuple[str, float]], now: f
 
 
 def own_posts_found(recovery: api.Recovered) -> str:
-    return f"Peers held {recovery.own_posts:,} post(s) in its name that it lacked: after a theft, the thief's"
+    found = f"Peers gave back {recovery.own_posts:,} post(s) in its name"
+    return f"{found}. If the key was stolen, some may be the thief's"
 
 
 def _all_news(status: api.Status) -> Iterator[Notice]:

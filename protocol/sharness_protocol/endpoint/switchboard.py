@@ -148,7 +148,7 @@ class Endpoint:
         )
         self._receipts = Receipts(io, settings, losses, router, self._tell)
         self._gathers = Gathers(io, settings.name, self._receipts, self._tell)
-        self._approvals = Approvals(io, settings.name, gates, self._receipts)
+        self._approvals = Approvals(io, settings.name, gates, self._receipts, losses)
         self._intake = Intake(
             io, settings, loader, registry, gates, self._receipts, self._gathers, self._approvals, self._shelf
         )

@@ -110,11 +110,17 @@ class FileExchange:
     def reconnected(self) -> None:
         self._scope.cancel_timer(_TIMER)
 
-    def serve(self, peer: str, want: WantChunk) -> None:
+    def serve(self, peer: str, want: WantChunk, *, unsure: bool) -> None:
+        """It says that it has no such file only if that will stay so."""
+
         def found(data: bytes | None) -> None:
             self._serving[peer] -= 1
             self._seat.send(Chunk(want.file, want.index, data), [peer])
 
+        if not self._holds(want.file) and (
+            unsure or (want.file in self._due and want.file not in self._offered)
+        ):
+            return
         if self._serving[peer] >= 2 * limits.FILE_CHUNKS_AHEAD:
             return  # a few bytes must not make it read a whole file into memory
         self._serving[peer] += 1
@@ -235,6 +241,8 @@ class FileExchange:
             self._scope.io.note("file_unavailable")
             self._hopeless |= {file} & self._offered
             self._offered.discard(file)
+            if self._seat.reachable == self._seat.in_good_standing:
+                self._shelf.end_use(self._scope.id, file)
             self._settle(file)
 
     def _settle(self, file: bytes) -> None:

@@ -58,6 +58,7 @@ class Incoming:
         self._catch_up, self._recovery, self._files, self._patience = catch_up, recovery, files, patience
         self._losses, self._pace, self._commit = losses, pace, commit
         self._early: dict[str, deque[tuple[Bundle, int, _Opened]]] = {}
+        self.met_empty_record = False
         self._recalls: dict[str, tuple[bytes, int]] = {}
 
     def early_sizes(self) -> Counter[str]:
@@ -118,7 +119,7 @@ class Incoming:
                 for peer, said in (self._recovery.reminders or {sender: message}).items():
                     self._catch_up.learn(peer, said.records)
             case WantChunk():
-                self._files.serve(sender, message)
+                self._files.serve(sender, message, unsure=self._recovery.unsure)
             case Chunk():
                 self._files.receive(sender, message)
             case Fetch():
@@ -237,10 +238,11 @@ class Incoming:
                     "the record is misplaced",
                 )
                 require(height or (page.key and key_hash(page.key) == record.key_hash), "the key is wrong")
-                if height < (self._history.forgotten.until if own else self._recovery.forgotten_by_all):
+                forgotten = height < (
+                    self._history.forgotten.until if own else self._recovery.forgotten_by_all
+                )
+                if forgotten:
                     certified = replace(certified, signed=replace(certified.signed, posts=()))
-                elif not certified.signed.posts:
-                    break  # another member may still have its content
                 self._count_signatures(len(certified.action.signatures + certified.durability.signatures))
                 opened = yield from self._open(certified.signed.posts, len(encoded))
                 if height != self._history.head.records:  # votes decided it during a rest
@@ -248,6 +250,9 @@ class Incoming:
                 with self._using(opened):
                     body = Body(self._seat.members.open_certified(certified), page.key)
                 self._check_own_signatures(certified, body.opened.hash)
+                if not (forgotten or certified.signed.posts):  # another member may still have its content
+                    self.met_empty_record = True
+                    break
                 self._commit(certified, body)
                 self._io.note("record_fetched")
         self.replay_early()

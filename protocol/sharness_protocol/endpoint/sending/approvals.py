@@ -13,6 +13,7 @@ from ...core.node import Rows
 from ...identity.addresses import parse_address
 from ..api import Approval, SendPost
 from ..gatekeeper import Gatekeeper
+from ..losses import Losses
 from ..store import tables as t
 from ..store.rows import Receipt, Unapproved
 from .receipts import Receipts
@@ -26,7 +27,8 @@ def pending(receipt: Receipt) -> Failure:
 
 
 class Approvals:
-    def __init__(self, io: Io, me: str, gates: Gatekeeper, receipts: Receipts) -> None:
+    def __init__(self, io: Io, me: str, gates: Gatekeeper, receipts: Receipts, losses: Losses) -> None:
+        self._losses = losses
         self._io, self._me, self._gates, self._receipts = io, me, gates, receipts
         self._rows: dict[str, bytes] = {}  # encoded, since data can take 100 times its size when it is not
         self._approved: set[str] = set()  # on their way to an outbox
@@ -105,8 +107,15 @@ class Approvals:
         self._io.set_alarm(f"approval/{id}", row.expires_at, partial(self._expire, id))
 
     def _expire(self, id: str) -> None:
-        if id not in self._approved:
-            self._end(self._undecided(id), "dropped", ("expired", "your owner did not approve it in time"))
+        if id in self._approved:
+            return
+        row, loss = self._undecided(id), self._losses.latest
+        if not (loss and 1000 * row.asked_at <= loss.seen_before):
+            return self._end(row, "dropped", ("expired", "your owner did not approve it in time"))
+        # It may have been approved and sent before the loss. The history gets time to show that.
+        if (until := loss.at + limits.RECOVERY_SECONDS) > self._io.now + limits.CLOCK_TOLERANCE:
+            return self._io.set_alarm(f"approval/{id}", until, partial(self._expire, id))
+        self._end(row, "dropped", ("expired", "no approval of it is known since the store went back in time"))
 
     def _end(self, row: Unapproved, action: str, failure: tuple[str, str] | None) -> None:
         id = row.receipt.post_id

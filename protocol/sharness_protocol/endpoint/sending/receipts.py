@@ -84,7 +84,8 @@ class Receipts:
         def found(rows: Rows) -> None:
             for key, reservation in unread.items():
                 if not reservation.known:
-                    stored = t.RECEIPTS.get(rows, key) or t.FOUND_SENDS.get(rows, tags.get(key, b""))
+                    stored, sent = t.RECEIPTS.get(rows, key), t.FOUND_SENDS.get(rows, tags.get(key, b""))
+                    stored = stored if stored and not (stored.failure and sent) else sent  # history is right
                     reservation.known, reservation.receipt = True, stored
             then()
 

@@ -18,8 +18,8 @@ def key_problem(changes: list[KeyChange]) -> str | None:
     if not names:
         return None
     return (
-        f"the hub's operator has replaced the key of {', '.join(names)}, which gets nothing until you have "
-        f"checked it with its owner: run `sharness trust {names[0]}`"
+        f"the hub's operator has replaced the key of {', '.join(names)}, which gets nothing from here "
+        f"until you have checked it with its owner: run `sharness trust {names[0]}`"
     )
 
 
