@@ -1,12 +1,15 @@
 """`backup` and `restore`."""
 
 import os
+import re
 import shutil
 import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import pytest
 import trio
+from msgspec.structs import replace
 
 import sharness
 from real import ROOT, receive, texts
@@ -15,8 +18,14 @@ from sharness.cli.keeping_commands import backup, restore
 from sharness.history.reader import History
 from sharness.keeping import backup_file
 from sharness.keeping.backup_file import BackupWriter, Contents, Entry
+from sharness.runtime.sqlite import SqliteDisk
+from sharness.state.folders import StateFolder
+from sharness.state.later_keys import add_later_key
 from sharness_protocol.core import limits
+from sharness_protocol.core.node import Write
 from sharness_protocol.endpoint.store import tables
+from sharness_protocol.identity.keys import Keys
+from sharness_protocol.identity.successions import Succession
 
 PASSPHRASE = "café au lait"
 EXTRAS = {"earlier.keys": b"old", "files/ab/cd e\n.bin": os.urandom(2 * limits.MIB + 1), "files/empty": b""}
@@ -36,7 +45,7 @@ def saved(tmp_path_factory, passphrase):
 
     async def talk():
         async with sharness.open_cluster(["alice", "bob"], top / "state") as cluster:
-            for name, data in {**EXTRAS, "recordings/run": b"x", "search.db-wal": b""}.items():
+            for name, data in {**EXTRAS, "../../recordings/run": b"x", "search.db-wal": b""}.items():
                 (path := cluster.dir / "agents/bob" / name).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
             async with cluster.connect("alice") as alice, cluster.connect("bob") as bob:
@@ -74,7 +83,7 @@ def test_a_running_folder_comes_back_whole_private_and_marked(saved, tmp_path, m
     restore(saved / "backup", dir=(dir := tmp_path / "new"))
     bob = dir / "agents/bob"
     assert {name: (bob / name).read_bytes() for name in EXTRAS} == EXTRAS
-    assert not [*bob.glob("recordings"), *bob.glob("search.db*"), *dir.glob(".*")]
+    assert not [*dir.rglob("recordings"), *bob.glob("search.db*"), *dir.glob(".*")]
     assert [path for path in dir.rglob("*") if path.stat().st_mode & 0o077] == []
     assert bobs_posts(bob / "store.db") == ["the secret plan"]
     with History(bob / "store.db", "bob") as history:
@@ -154,6 +163,43 @@ def test_a_backup_never_replaces_another_file_or_a_good_backup_with_a_bad_one(sa
         backup(output=tmp_path / "backup", dir=dir)
     assert notes.read_text() == "mine" and sorted(os.listdir(tmp_path)) == ["backup", "notes", "state"]
     assert (tmp_path / earlier).read_bytes() == (saved / "backup").read_bytes()
+
+
+def test_a_backup_never_replaces_one_of_other_actors_or_with_keys_that_it_lacks(saved, dir, tmp_path, caplog):
+    earlier, bob = Path(shutil.copy(saved / "backup", tmp_path)), StateFolder(dir).agent("bob")
+    with pytest.raises(ClusterError, match="is a backup of registry, router, agent:alice, which"):
+        backup(output=earlier, dir=dir, as_="bob")
+    with SqliteDisk(bob.store) as disk:
+        card = tables.SELF.decode(disk.get(tables.SELF.key()))
+        new = replace(card, signing_key=Keys(add_later_key(bob)).signing_key)
+        rotation = Succession.issue(Keys(bytes(32)), card, new, 1, bytes(64), b"")
+        disk.run_now([Write(0, {tables.SUCCESSIONS.key("bob/1"): tables.SUCCESSIONS.encode(rotation)})])
+    backup(output=shutil.copyfile(earlier, tmp_path / "whole"), dir=dir)
+    bob.later_keys.write_text("{")
+    with pytest.raises(ClusterError, match=r"later-keys\.json"):
+        backup(output=earlier, dir=dir)
+    bob.later_keys.unlink()
+    with pytest.raises(ClusterError, match="lacks the latest key of agent:bob"):
+        backup(output=earlier, dir=dir)
+    assert earlier.read_bytes() == (saved / "backup").read_bytes()
+    backup(output=tmp_path / "new", dir=dir)
+    assert "cannot speak for that name" in caplog.text
+
+
+def test_a_restore_says_which_of_the_owners_decisions_it_undoes(saved, dir, tmp_path, capsys):
+    restore(saved / "backup", dir=dir, as_="bob")
+    assert not re.search("rotate-token|The policy|had unsent", capsys.readouterr().out)
+    bob, id = StateFolder(dir).agent("bob"), bytes(32)
+    with SqliteDisk(bob.store) as disk:
+        disk.run_now([Write(0, {tables.BUSY.key(b"", id): b"", tables.OUTBOX.key(b"1", id): b"a post"})])
+    backup(output=tmp_path / "later", dir=dir)
+    for token in bob.token("owner"), dir / "registry/admission.token":
+        token.write_text("ab" * 32)
+    bob.policy.write_text("[history]\nkeep_days = 90")
+    restore(tmp_path / "later", dir=dir)
+    said = capsys.readouterr().out
+    assert re.findall(r"rotate-token (\w+)", said) == ["admission", "owner"]
+    assert "policy of agent:bob" in said and "agent:bob had unsent posts in 1 conversation" in said
 
 
 def test_a_hub_whose_cards_are_elsewhere_says_so_both_ways(dir, tmp_path, capsys):

@@ -31,14 +31,16 @@ def test_forgetting_and_retention_leave_no_byte_behind(tmp_path):
         until(lambda: found("wombat") and found("quokka"))
         assert len(found("zebrafish")) == 2
         (shelf := folder / "set-aside/20300101T000000.0Z-damaged").mkdir(parents=True)
-        shutil.copy(folder / "store.db-wal", shelf)
+        (killed_backup := tmp_path / ".backing-up/work").mkdir(parents=True)
+        for copy in shelf, shelf / "a2a.db", killed_backup:
+            shutil.copy(folder / "store.db-wal", copy)
         assert {"search.db-wal", "store.db-wal"} <= set(files_with(folder, "zebrafish"))
 
         assert "no history" in refusal(cluster.run("forget", "--as", "ann", "agent:bem"))
         assert "empty" in refusal(cluster.run("forget", "--as", "ann", "agent:ben", "--before", ""))
         forgot = cluster.json("forget", "--as", "ann", "agent:ben", "--before", before)
         assert (forgot["posts"], forgot["deliveries"], forgot["posts_left"]) == (2, 1, 1)
-        assert files_with(folder, "zebrafish") == []
+        assert files_with(folder, "zebrafish") == [] and not killed_backup.exists()
         assert (found("zebrafish"), found("wombat")) == ([], ["a wombat that is not"])
         assert "first 2 record(s) have been forgotten" in ok(
             cluster.run("history", "--as", "ann", "agent:ben")

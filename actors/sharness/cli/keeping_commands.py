@@ -40,6 +40,7 @@ def backup(
     """
     from ..keeping.backing_up import back_up, check_output
 
+    log_to_stderr()
     folder, output = StateFolder.find(dir), output.expanduser()
     actors = _choose(_present(folder), as_, hub, folder.path)
     with _explained(output):
@@ -68,11 +69,12 @@ def restore(
         reader = BackupReader(source, str(file))
         contents = reader.unlock(_passphrase(confirm=False))
         actors = _choose(contents.actors, as_, hub, file)
-        shelves = restoring.restore(folder, reader, actors)
-    notes = [*_lacks(folder, actors), *(f"What it replaced is in {shelf}." for shelf in shelves)]
+        notes = restoring.restore(folder, reader, actors)
+    notes = _lacks(folder, actors) + notes
     if "registry" in actors and not folder.registry.database.exists():
         notes.append(
-            "The Registry lacks the cards that it issued after the backup, until their agents connect."
+            "The Registry lacks the cards that it issued after the backup, until their agents connect. "
+            "Repeat each `sharness revoke` since then: it comes back only from an agent that had heard of it."
         )
     if any(actor not in _HUB for actor in actors):
         notes.append(f"{_ASKS_PEERS} `sharness status` shows how far it has got.")

@@ -1,7 +1,7 @@
 """Forgetting posts, when the owner asks or the policy's `keep_days` are up, down to the bytes on disk.
 
 The Node only drops rows. Their bytes are still in the store's free space and log, in the search index,
-in recordings, and in any store that was set aside.
+in recordings, and in any store that was set aside or that a killed backup left.
 A file marks that until they are gone, so a crash leaves none behind.
 """
 
@@ -24,7 +24,8 @@ from ..runtime.actor import Actor
 from ..runtime.ports import DiskError
 from ..runtime.recorder import recordings_of
 from ..state import files
-from ..state.folders import ActorFolder
+from ..state.folders import ActorFolder, StateFolder
+from ..state.staging import workspace
 from .archive import Archive
 from .reader import History
 
@@ -151,7 +152,7 @@ def _addresses(history: History) -> list[str]:
 
 def _delete_copies(folder: ActorFolder) -> None:
     """A damaged store cannot be edited, so each one that was set aside goes whole."""
-    for database in folder.store, folder.search_index:
+    for database in folder.store, folder.search_index, folder.a2a_journal:
         for copy in list(folder.set_aside.glob(f"*/{database.name}*")):
             copy.unlink()
             files.sync_folder(copy.parent)
@@ -160,4 +161,9 @@ def _delete_copies(folder: ActorFolder) -> None:
         files.sync_folder(recording.parent)
     with suppress(FileNotFoundError):
         shutil.rmtree(folder.repair_space)
+    state = StateFolder(folder.path.parent.parent)
+    for space in state.backup_space, state.restore_space:
+        if space.exists():  # a command that was killed left it, or one that is at work will clear it
+            with suppress(ClusterError), workspace(space):
+                pass
     files.sync_folder(folder.path)

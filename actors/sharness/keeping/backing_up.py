@@ -1,5 +1,6 @@
 """Backing up a folder, whether or not its actors are running."""
 
+import logging
 import os
 import stat
 import tempfile
@@ -8,25 +9,30 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from sharness_protocol.endpoint.store.read_model import ReadModel
+from sharness_protocol.identity.keys import Keys
+
 from ..errors import ClusterError
 from ..runtime.sqlite import DamagedStore, StoreReader, check_store
 from ..state import files
-from ..state.folders import ActorFolder, StateFolder
+from ..state.folders import ActorFolder, EndpointSettings, StateFolder
+from ..state.later_keys import read_later_keys
 from ..state.staging import workspace
-from .backup_file import MAGIC, BackupWriter, Contents, Entry
+from .backup_file import MAGIC, BackupReader, BackupWriter, Contents, Entry
 
 
 def back_up(folder: StateFolder, actors: list[str], output: Path, passphrase: str) -> Contents:
     """`output` is replaced only by a whole backup of sound stores. Raises `OSError` and `DiskError` too."""
     contents = Contents(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", actors)
     output = output.resolve()
-    with workspace(folder.path / ".backing-up") as work:
+    _check_earlier(output, actors, passphrase)
+    with workspace(folder.backup_space) as work:
         descriptor, draft = tempfile.mkstemp(dir=output.parent, prefix=f".{output.name}.")
         try:
             with open(descriptor, "wb") as file:
                 writer = BackupWriter(file, passphrase, contents)
                 for actor in actors:
-                    _add_actor(writer, actor, folder.actor(actor), work)
+                    _add_actor(writer, actor, folder.actor(actor), work, output)
                 writer.finish()
                 file.flush()
                 files.sync(descriptor)
@@ -51,13 +57,41 @@ def check_output(folder: StateFolder, output: Path) -> None:
         raise ClusterError(f"{output} exists, and is not an earlier backup: give -o the name of a new file")
 
 
-def _add_actor(writer: BackupWriter, actor: str, folder: ActorFolder, work: Path) -> None:
+def _check_earlier(output: Path, actors: list[str], passphrase: str) -> None:
+    try:
+        with output.open("rb") as file:
+            earlier = BackupReader(file, str(output)).unlock(passphrase).actors
+    except (FileNotFoundError, ClusterError):
+        return  # after a leak the passphrase is a new one
+    if lost := [actor for actor in earlier if actor not in actors]:
+        raise ClusterError(
+            f"{output} is a backup of {', '.join(lost)}, which this one would lack: "
+            "give -o another name, or delete that file first"
+        )
+
+
+def _check_agent(folder: ActorFolder, store: Path, output: Path) -> None:
+    """A running agent has read these files already, so it would go on without them until its next start."""
+    name = files.load(folder.settings, EndpointSettings).name
+    secrets = folder.secret(), *(bytes.fromhex(key.secret) for key in read_later_keys(folder))
+    with StoreReader(store) as reader:
+        cards = [each.new for each in ReadModel(reader).successions(name) if each.new]
+    if cards and cards[-1].signing_key not in {Keys(secret).signing_key for secret in secrets}:
+        finding = f"{folder.later_keys} lacks the latest key of agent:{name}"
+        if output.exists():
+            raise ClusterError(f"{finding}, and {output} may have it: give -o the name of a new file")
+        logging.getLogger("sharness").warning("%s, so this backup cannot speak for that name", finding)
+
+
+def _add_actor(writer: BackupWriter, actor: str, folder: ActorFolder, work: Path, output: Path) -> None:
     if actor != "router":
         folder.secret()  # without it the backup could restore nobody
     # The store goes first, so that the backup has every file that its rows name.
     has_cards = actor == "registry" and folder.published.exists() and not folder.database.exists()
     if folder.store.exists() or has_cards or actor.startswith("agent:"):
         _snapshot(actor, folder.store, copy := work / folder.store.name)
+        if actor.startswith("agent:"):
+            _check_agent(folder, copy, output)
         with copy.open("rb") as source:
             writer.add(Entry(actor, os.fsencode(folder.store.name)), source)
         copy.unlink()

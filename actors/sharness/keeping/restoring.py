@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sharness_protocol.core.failures import Failure
-from sharness_protocol.core.node import Write
+from sharness_protocol.core.node import Rows, Write, prefix_end
 from sharness_protocol.endpoint.store import tables
 from sharness_protocol.firewall.credentials import parse_agent
 from sharness_protocol.identity.keys import Keys
@@ -21,11 +21,11 @@ from ..state.staging import new_shelf, workspace
 from .backup_file import BackupReader
 
 
-def restore(folder: StateFolder, backup: BackupReader, actors: list[str]) -> list[Path]:
-    """Put these actors of an unlocked backup in `folder`. Returns where what they replaced is kept."""
+def restore(folder: StateFolder, backup: BackupReader, actors: list[str]) -> list[str]:
+    """Put these actors of an unlocked backup in `folder`. Returns what their owner must know of it."""
     with _made(folder.path), ExitStack() as held:
         held.enter_context(_stopped(folder.path))
-        staged = StateFolder(held.enter_context(workspace(folder.path / ".restoring")))
+        staged = StateFolder(held.enter_context(workspace(folder.restore_space)))
         for actor in actors:
             if not _is_actor(actor):
                 raise backup.altered()
@@ -34,13 +34,17 @@ def restore(folder: StateFolder, backup: BackupReader, actors: list[str]) -> lis
             files.make_folder(staged.actor(actor).path)
         _unpack(backup, staged, actors)
         _check_identities(folder, staged, actors)
+        notes = [
+            note for actor in actors for note in _undone(actor, folder.actor(actor), staged.actor(actor))
+        ]
         for name in staged.agent_names():
             _keep_later_keys(folder.agent(name), staged.agent(name))
             with SqliteDisk(staged.agent(name).store) as disk:
                 disk.run_now([Write(0, {tables.LOST.key(): tables.LOST.encode("restored")})])
+                notes += _unsent(name, disk)
         for parent, _, _ in os.walk(staged.path):
             files.sync_folder(Path(parent))
-        return _swap(folder, staged, actors)
+        return [*(f"What it replaced is in {shelf}." for shelf in _swap(folder, staged, actors)), *notes]
 
 
 @contextmanager
@@ -100,6 +104,39 @@ def _check_identities(folder: StateFolder, staged: StateFolder, actors: list[str
             f"{folder.path} belongs to another network, so nothing was restored: use another --dir"
         )
     staged.agents()  # whose settings may be from a newer sharness
+
+
+def _undone(actor: str, here: ActorFolder, staged: ActorFolder) -> Iterator[str]:
+    """Either side may be the later one, so the owner has to judge."""
+
+    def differs(path: Path) -> bool:
+        saved = staged.path / path.name
+        return path.is_file() and not (saved.is_file() and saved.read_bytes() == path.read_bytes())
+
+    for kind in "runtime", "owner", "admission":
+        if differs(here.token(kind)):
+            yield (
+                f"The {kind} token of {actor} is the backup's again. "
+                f"If that one has leaked, run `sharness rotate-token {kind}`."
+            )
+    if differs(here.policy):
+        yield (
+            f"The policy of {actor} is as in the backup, and differs from the one that was here. "
+            "Compare them before you start it."
+        )
+
+
+def _unsent(name: str, store: SqliteDisk) -> Iterator[str]:
+    def rows(prefix: bytes, limit: int | None = None) -> Rows:
+        return store.scan(prefix, prefix_end(prefix), limit)
+
+    if count := sum(
+        bool(rows(tables.OUTBOX.key(b"", id), 1)) for id in tables.BUSY.all(rows(tables.BUSY.prefix))
+    ):
+        yield (
+            f"agent:{name} had unsent posts in {count} conversation(s). Those that peers lack will be sent, "
+            "even if you have cancelled them since. `sharness log` will show them."
+        )
 
 
 def _keep_later_keys(here: ActorFolder, staged: ActorFolder) -> None:

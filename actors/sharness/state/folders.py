@@ -91,6 +91,7 @@ class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = path / "cluster.json"
+        self.backup_space, self.restore_space = path / ".backing-up", path / ".restoring"
         self.registry = ActorFolder(path / "registry")
         self.router = ActorFolder(path / "router")
 
