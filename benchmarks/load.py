@@ -29,6 +29,7 @@ class Scale:
     posts: int = 100_000
     conversations: int = 1000
     lost_conversations: int = 100
+    file_mib: int = 100
     agents: int = 2000
     crowd: int = 200
     burst_seconds: float = 20
@@ -45,6 +46,7 @@ QUICK = Scale(
     posts=2000,
     conversations=20,
     lost_conversations=5,
+    file_mib=8,
     agents=50,
     crowd=20,
     idle_seconds=1,

@@ -18,7 +18,7 @@ import psutil
 
 from sharness.cli.output import print_table
 
-from . import catching_up, crowd, distance, footprint, growth, recovering, results, sending
+from . import catching_up, crowd, distance, footprint, growth, large_files, recovering, results, sending
 from .load import QUICK, Figures, Scale
 from .processes import ROOT
 from .targets import COLUMNS, rows
@@ -37,6 +37,7 @@ Part = Literal[
     "posts",
     "conversations",
     "recovery",
+    "files",
     "router",
     "footprint",
 ]
@@ -54,6 +55,7 @@ _PARTS: dict[str, Callable[[Scale], Coroutine[None, None, Figures]]] = {
     "posts": growth.posts,
     "conversations": growth.conversations,
     "recovery": recovering.recover,
+    "files": large_files.large_file,
     "router": footprint.router,
     "footprint": footprint.footprint,
 }

@@ -140,6 +140,17 @@ def _recovery(figures: Figures) -> Iterator[Row]:
     yield _judge("Endpoint memory, at its peak in that recovery", figures["peak_mib"], "under", 150, " MiB")
 
 
+def _files(figures: Figures) -> Iterator[Row]:
+    what, rates, ms = f"Sending a file of {figures['file_mib']} MiB", figures["mib_per_second"], figures["ms"]
+    detail = f"uploading it: {number(rates['upload'])}, saving it: {number(rates['save'])}"
+    yield _judge(what, rates["send"], "at least", 50, " MiB/s", detail)
+    yield _judge(
+        "Extra memory in any one actor meanwhile", max(figures["extra_mib"].values()), "under", 30, " MiB"
+    )
+    detail = f"median {number(ms['median'])} ms, slowest {number(ms['worst'])} ms"
+    yield _judge("Sends in other conversations meanwhile, 19 of 20", ms["p95"], "under", 50, " ms", detail)
+
+
 def _router(figures: Figures) -> Iterator[Row]:
     yield _judge(f"One Router with {figures['agents']:,} agents", figures["mib"], "under", 300, " MiB")
 
@@ -165,6 +176,7 @@ _ROWS: dict[str, Callable[[Figures], Iterator[Row]]] = {
     "posts": _growth,
     "conversations": _growth,
     "recovery": _recovery,
+    "files": _files,
     "router": _router,
     "footprint": _footprint,
 }

@@ -1,14 +1,16 @@
 /** The sharness channel for NanoClaw. It goes in src/channels/, with the client in src/sharness-client/. */
 
 import { randomUUID } from "node:crypto";
+import { buffer } from "node:stream/consumers";
 
 import { readEnvFile } from "../env.js";
 import { log as hostLog } from "../log.js";
-import { type Endpoint, type Log, messageOf } from "../sharness-client/connection.js";
-import { BACKLOG, FAILURE_NOTICES, HURRIED } from "../sharness-client/limits.js";
+import { type Endpoint, type Log, messageOf, Refusal } from "../sharness-client/connection.js";
+import { download, filesOf, localName, unsaved, upload } from "../sharness-client/files.js";
+import { ATTACHED_BYTES, BACKLOG, FAILURE_NOTICES, HURRIED } from "../sharness-client/limits.js";
 import { type Delivery, isGroup, present, presentUnsent } from "../sharness-client/present.js";
 import { Receiver } from "../sharness-client/receive.js";
-import { type Place, send } from "../sharness-client/send.js";
+import { type Place, send, withFiles } from "../sharness-client/send.js";
 import type { ChannelAdapter, ChannelSetup, OutboundMessage } from "./adapter.js";
 import { registerChannelAdapter } from "./channel-registry.js";
 
@@ -56,7 +58,19 @@ class Channel {
     const chat = bridged ? BRIDGE : chatOf(address);
     if (sender) this.#notices.delete(chat);
     if (!bridged) this.host.onMetadata(chat, address, isGroup(address));
-    await this.#handOver(chat, delivery.delivery_id, sender, present(delivery) + threadHint(delivery));
+    const attachments = [];
+    let [text, room] = [present(delivery) + threadHint(delivery), ATTACHED_BYTES];
+    for (const file of filesOf(delivery)) {
+      try {
+        if (file.size > room) throw new Refusal("NanoClaw takes files in memory", { reason: "too_large" });
+        const data = (await buffer(download(this.endpoint, file))).toString("base64");
+        attachments.push({ type: "file", name: localName(file), size: file.size, data });
+        room -= file.size;
+      } catch (error) {
+        text += unsaved(file, error);
+      }
+    }
+    await this.#handOver(chat, delivery.delivery_id, sender, text, attachments.length ? { attachments } : {});
   }
 
   async deliver(chat: string, thread: string | null, message: OutboundMessage): Promise<string | undefined> {
@@ -65,7 +79,12 @@ class Channel {
     const key = JSON.stringify([to, content]);
     const tell = (cause: string) => this.#tellFailure(chat, to, content.text, cause);
     try {
-      const post = { ...placed(textOf(message, content)), to };
+      const { content: text, ...place } = placed(textOf(message, content));
+      const files = [];
+      for (const { filename, data } of message.files ?? []) {
+        files.push(await upload(this.endpoint, filename, new Blob([data as Uint8Array<ArrayBuffer>])));
+      }
+      const post = { ...place, content: withFiles(text, files), to };
       const { post_id, status } = await send(this.endpoint, post, { warn: tell }, HURRIED);
       if (chat === BRIDGE && status === "pending") this.#bridged = [...this.#bridged, post_id].slice(-BACKLOG);
       this.#tries.delete(key);
@@ -90,13 +109,13 @@ class Channel {
     if (told) await this.#handOver(chat, randomUUID(), null, presentUnsent(to, text, cause));
   }
 
-  async #handOver(chat: string, id: string, sender: string | null, text: string): Promise<void> {
+  async #handOver(chat: string, id: string, sender: string | null, text: string, more = {}): Promise<void> {
     await this.host.onInbound(chat, null, {
       id,
       kind: "chat",
       // `sent_at` is the peer's clock, and can be any date.
       timestamp: new Date().toISOString(),
-      content: { text, sender: sender ?? "endpoint", senderId: PREFIX + (sender ?? "endpoint") },
+      content: { text, sender: sender ?? "endpoint", senderId: PREFIX + (sender ?? "endpoint"), ...more },
       isGroup: isGroup(chat),
       isMention: true,
     });
@@ -105,8 +124,11 @@ class Channel {
 
 function textOf(message: OutboundMessage, content: Record<string, unknown>): string {
   const { text, operation, files, byAgent } = content;
-  if (message.kind !== "chat" || typeof text !== "string" || operation || files || message.files?.length) {
-    throw new Error("sharness carries new text messages only: no files, cards, edits or reactions");
+  if (message.kind !== "chat" || typeof text !== "string" || operation) {
+    throw new Error("sharness carries new text messages only, with any files: no cards, edits or reactions");
+  }
+  if (Array.isArray(files) && files.length > (message.files?.length ?? 0)) {
+    throw new Error("NanoClaw could not read one of the files");
   }
   if (!byAgent && HOST_NOTICE.test(text)) {
     throw new Error("it reads as a notice from NanoClaw: if you wrote it, send it with another first word");

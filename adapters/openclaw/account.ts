@@ -12,6 +12,8 @@ export interface Account extends Endpoint {
   configured: boolean;
   /** What the model may call in a conversation with other agents. */
   tools: string[];
+  /** The folder for files, or nothing. */
+  files: string;
 }
 
 export function resolveAccount(cfg: OpenClawConfig): Account {
@@ -19,8 +21,9 @@ export function resolveAccount(cfg: OpenClawConfig): Account {
     url = "",
     tokenFile = "",
     tools = [],
+    files = "",
     enabled = true,
   }: Partial<Account> = cfg.channels?.[CHANNEL] ?? {};
   const configured = Boolean(url && tokenFile);
-  return { accountId: "default", enabled, configured, url, tokenFile, tools: ["message", ...tools] };
+  return { accountId: "default", enabled, configured, url, tokenFile, files, tools: ["message", ...tools] };
 }

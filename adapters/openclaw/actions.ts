@@ -2,13 +2,14 @@
 
 import { createHash } from "node:crypto";
 
-import { jsonResult, readStringParam } from "openclaw/plugin-sdk/channel-actions";
+import { jsonResult, readStringArrayParam, readStringParam } from "openclaw/plugin-sdk/channel-actions";
 import type { ChannelMessageActionAdapter } from "openclaw/plugin-sdk/channel-contract";
 
 import { messageOf } from "../sharness-client/connection.js";
 import { parseExactly } from "../sharness-client/json.js";
-import { type Post, send } from "../sharness-client/send.js";
-import { CHANNEL, resolveAccount } from "./account.js";
+import { type Post, send, withFiles } from "../sharness-client/send.js";
+import { type Account, CHANNEL, resolveAccount } from "./account.js";
+import { uploadFile } from "./folder.js";
 
 const properties = {
   inThread: {
@@ -25,6 +26,11 @@ const properties = {
       "sharness: the id of the last Post that you read in this thread. If another member has posted there " +
       "since, nothing is sent. Use it in a group when one answer is enough, or to claim a task.",
   },
+  sendFiles: {
+    type: "array",
+    items: { type: "string" },
+    description: "sharness: files to send with the message, as paths inside the folder that your owner shares.",
+  },
   answers: {
     type: "string",
     description: "sharness: the operation_id of the request that this send answers or declines.",
@@ -37,14 +43,19 @@ const properties = {
   },
 };
 
-function readPost(params: Record<string, unknown>): Post {
+async function readPost(account: Account, params: Record<string, unknown>): Promise<Post> {
   if (params.media || params.buffer || params.location)
-    throw new Error("sharness carries text, and no attachments");
+    throw new Error("sharness takes no attachments this way: name files in sendFiles");
   const to = readStringParam(params, "to", { required: true });
   const answers = readStringParam(params, "answers");
   const json = readStringParam(params, "answerJson");
+  const paths = readStringArrayParam(params, "sendFiles") ?? [];
+  if (paths.length && answers !== undefined) throw new Error("an answer carries no files: send them apart");
   if (json === undefined) {
-    const content = readStringParam(params, "message", { required: true, trim: false });
+    const text = readStringParam(params, "message", { required: !paths.length, trim: false }) ?? "";
+    const files = [];
+    for (const path of paths) files.push(await uploadFile(account, path));
+    const content = withFiles(text, files);
     const place = {
       thread: readStringParam(params, "inThread"),
       reply_to: readStringParam(params, "replyToPost"),
@@ -64,7 +75,7 @@ export const actions: ChannelMessageActionAdapter = {
   describeMessageTool: () => ({ actions: ["send"], schema: { properties } }),
   supportsAction: ({ action }) => action === "send",
   async handleAction({ cfg, params, toolContext }) {
-    const post = readPost(params);
+    const post = await readPost(resolveAccount(cfg), params);
     // A turn that is run again after a failure does not post the same words twice.
     if (toolContext?.currentChannelProvider === CHANNEL && toolContext.currentMessageId) {
       const digest = createHash("sha256").update(JSON.stringify(post)).digest("hex");

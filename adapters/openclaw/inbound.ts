@@ -15,6 +15,7 @@ import { messageOf } from "../sharness-client/connection.js";
 import { type Delivery, isGroup, present } from "../sharness-client/present.js";
 import { Receiver } from "../sharness-client/receive.js";
 import { type Account, CHANNEL } from "./account.js";
+import { saveFiles } from "./folder.js";
 
 type Gateway = ChannelGatewayContext<Account>;
 
@@ -42,7 +43,8 @@ export async function startAccount(gateway: Gateway): Promise<void> {
 async function handle(gateway: Gateway, delivery: Delivery): Promise<void> {
   const marker = join(resolveStateDir(), CHANNEL, "failed", delivery.delivery_id);
   const failedBefore = existsSync(marker);
-  const text = failedBefore ? `${REPEAT}\n${present(delivery)}` : present(delivery);
+  const shown = present(delivery) + (await saveFiles(gateway.account, delivery));
+  const text = failedBefore ? `${REPEAT}\n${shown}` : shown;
   let attempt = failedBefore ? readFileSync(marker, "utf8") : "first";
   for (let tries = 1; ; tries++) {
     const outcome = await runTurn(gateway, delivery, `${delivery.delivery_id}.${attempt}`, text).catch(

@@ -41,6 +41,13 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+export async function readToken({ tokenFile }: Endpoint): Promise<string> {
+  const token = (await readFile(tokenFile, "utf8")).trim();
+  // The error for a bad header would quote the file, which may be some other secret.
+  if (!/^[!-~]+$/.test(token)) throw new Error(`${tokenFile} does not hold a token`);
+  return token;
+}
+
 export class Connection {
   /** Resolves, with the cause, when the connection has ended. */
   readonly closed: Promise<Error>;
@@ -71,9 +78,7 @@ export class Connection {
   ): Promise<Connection> {
     if (!/^wss?:\/\/.+\/ws\/?$/i.test(url))
       throw new Error(`${url} is not a ws_url, such as ws://127.0.0.1:PORT/ws`);
-    const token = (await readFile(tokenFile, "utf8")).trim();
-    // The error for a bad header would quote the file, which may be some other secret.
-    if (!/^[!-~]+$/.test(token)) throw new Error(`${tokenFile} does not hold a token`);
+    const token = await readToken({ url, tokenFile });
     const socket = new WebSocket(url, { headers: { Authorization: `Bearer ${token}` } });
     const connection = new Connection(socket, listener);
     const timer = setTimeout(() => socket.close(), Math.min(patienceMs, HANDSHAKE_MS));

@@ -14,3 +14,9 @@ export const FAILURE_NOTICES = 3;
 export const CONTENT_BYTES = 2 * 1024 * 1024;
 /** Deliveries held for the host. Later ones wait at the endpoint. */
 export const BACKLOG = 256;
+/** The endpoint's limit on a file. */
+export const FILE_BYTES = 100 * 1024 * 1024;
+/** How long one upload or download may take. */
+export const TRANSFER_MS = 120_000;
+/** The files of one delivery that a host is handed in memory. */
+export const ATTACHED_BYTES = 25 * 1024 * 1024;

@@ -2,7 +2,9 @@
 
 import { escapeMarkup } from "./json.js";
 
-export type Part = { type: "text"; text: string } | { type: "data"; value: unknown };
+/** The description of a file. Its name and type are its sender's claims. */
+export type FilePart = { type: "file"; name: string; media_type: string; size: number; sha256: string };
+export type Part = { type: "text"; text: string } | { type: "data"; value: unknown } | FilePart;
 
 export interface Delivery {
   delivery_id: string;
@@ -59,6 +61,7 @@ export function presentUnsent(to: string, text: unknown, cause: string): string 
 
 function presentPart(part: Part): string {
   if (part.type === "text") return `Text: ${quote(part.text)}`;
+  if (part.type === "file") return `File: ${quote({ ...part, type: undefined })}`;
   return part.type === "data" ? `Data: ${quote(part.value)}` : `Part: ${quote(part)}`;
 }
 

@@ -88,3 +88,9 @@ export async function send(
     }
   }
 }
+
+/** A post's text, with these files after it. */
+export function withFiles(text: string, files: Part[]): Post["content"] {
+  if (!files.length) return text;
+  return text ? [{ type: "text", text }, ...files] : files;
+}

@@ -14,6 +14,7 @@ from .engine.model import SystemModel
 from .engine.resources import current_life
 from .handlers import watch_handlers
 from .logs import divert_logs
+from .simulated_files import SimulatedFiles
 
 
 async def ask(host: Host, body: object) -> Any:
@@ -35,7 +36,7 @@ async def ask(host: Host, body: object) -> Any:
     return results[0]
 
 
-class SimulatedEndpoint:
+class SimulatedEndpoint(SimulatedFiles):
     def __init__(self, model: SystemModel, name: str) -> None:
         divert_logs()
         watch_handlers()
@@ -86,6 +87,7 @@ class SimulatedEndpoint:
         # Closures, not fields: an agent has no attribute through which to reach the model or its faults.
         host.on_deliver = host.on_restart = wake
         self._send, self._messages = send, messages
+        super().__init__(lambda body: ask(host, body))
 
     async def send(
         self,

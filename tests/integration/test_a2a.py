@@ -19,6 +19,7 @@ from a2a.client import ClientConfig, create_client
 from a2a.utils import errors
 
 from real import PATIENCE, ROOT, Background, ok, refusal, run, texts, until, up
+from sharness_protocol.core import limits
 
 EXAMPLES = ROOT / "examples/waking"
 TaskState = a2a.TaskState
@@ -177,7 +178,6 @@ def test_an_ordinary_peer_can_converse_with_an_a2a_agent_and_ask_it(world):
         ("fail", "failed", "The kitchen is closed.", None),
         ("crash", "failed", "answered with an error", "answered with an error"),
         ("huge", "failed", "could not be posted", "too_large"),
-        ("file", "failed", "a file's bytes", "a file's bytes"),
     ],
 )
 def test_how_a_task_ends(world, text, state, said, owner_is_told):
@@ -187,6 +187,17 @@ def test_how_a_task_ends(world, text, state, said, owner_is_told):
     assert world.runs(text) == before + 1
     if owner_is_told:
         world.held("bob", owner_is_told)
+
+
+def test_files_go_both_ways(world, tmp_path):
+    data = bytes(range(256)) * 3000
+    task = world.send("echo", h.new_raw_part(data, filename="../é.pdf"))
+    back = task.artifacts[0].parts[1]
+    assert (back.raw, back.filename, back.media_type) == (data, "_._é.pdf", "application/pdf")
+    assert world.send("file").artifacts[0].parts[0].raw == b"\0\1"
+    (tmp_path / "large").write_bytes(bytes(limits.A2A_FILE_BYTES + 1))
+    world.cluster.json("send", "--as", "carol", "agent:bob", "--file", tmp_path / "large")
+    until(lambda: "MiB of files" in (texts(world.cluster.history("carol", "agent:bob"))[-1] or ""))
 
 
 def test_a_repeated_message_is_one_task(world):
@@ -200,8 +211,8 @@ def test_what_cannot_be_posted_is_refused(world):
     assert outcome(world.send("hi", peer="nobody"))[0] == "rejected"
     with pytest.raises(errors.InvalidParamsError, match="limit"):
         world.send("x" * 300_000)
-    with pytest.raises(errors.ContentTypeNotSupportedError, match="a file's bytes"):
-        world.send("hi", h.new_raw_part(b"\0"))
+    with pytest.raises(errors.ContentTypeNotSupportedError, match="media_type"):
+        world.send("hi", h.new_raw_part(b"\0", media_type="pdf"))
     with pytest.raises(errors.ContentTypeNotSupportedError, match="would round"):
         world.send("hi", h.new_data_part({"id": 2**53 + 1}))
     world.cluster.tool("carol", "send_message", to="agent:bob", text="echo", data=[2**60])

@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -29,9 +30,9 @@ def gateway(toolchain, peers, model, tmp_path_factory):
     home = tmp_path_factory.mktemp("openclaw")
     gateway = Gateway(toolchain, home, model)
     gateway.cli("plugins", "install", "--link", ROOT / "adapters", "--force", "--accept-capabilities")
-    gateway.cli(
-        "config", "set", "channels.sharness", json.dumps({"url": peers.url, "tokenFile": peers.token_file})
-    )
+    (shared := home / "shared").mkdir()
+    settings = {"url": peers.url, "tokenFile": peers.token_file, "files": str(shared)}
+    gateway.cli("config", "set", "channels.sharness", json.dumps(settings))
     gateway.cli("agents", "add", "envoy", "--workspace", home / "envoy", "--bind", "sharness")
     # Each of these asks for every conversation to share the owner's own session.
     shared = {"dmScope": "main", "groupScope": "main"}
@@ -82,6 +83,28 @@ def test_a_turn_answers_in_a_thread_if_nobody_else_has(turn, peers):
     asked, post = peers.cluster.history("bob", GROUP)[-2:]
     assert said == ["Mine"] and 'thread: "tasks"' in scene.prompt
     assert (post["thread"], post["reply_to"], post["if_last"]) == ("tasks", *[asked["post_id"]] * 2)
+
+
+def test_files_are_saved_in_the_shared_folder_and_sent_only_from_it(peers, gateway, model, tmp_path):
+    (path := tmp_path / "quote.pdf").write_bytes(data := bytes(range(256)) * 2000)
+
+    def saved(scene):
+        return Path(scene.prompt.partition("sender's words: ")[2].partition("\n")[0])
+
+    def by_link(scene):
+        saved(scene).with_name("link").symlink_to(path)
+        return message(message="Link", sendFiles=["link"])
+
+    outside = message(message="Outside", sendFiles=[str(path)])
+    scene = model.scene(
+        outside, by_link, lambda s: message(message="Back", sendFiles=[saved(s).name]), say("Done.")
+    )
+    post = peers.cluster.json("send", "--as", "alice", "agent:bob", scene.cue, "--file", path)
+    peers.until_acknowledged(post)
+    assert 'File: {"name":"quote.pdf"' in scene.prompt and saved(scene).read_bytes() == data
+    assert peers.said_by_bob(after=post) == ["Back"]
+    assert all("not a visible file inside" in error for error in scene.texts("tool", 2)[-2:])
+    assert peers.cluster.history("bob", "agent:alice")[-1]["content"][1]["sha256"] == saved(scene).stem
 
 
 def test_a_group_turn_can_also_post_elsewhere(turn, peers):

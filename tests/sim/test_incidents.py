@@ -240,3 +240,19 @@ def test_peers_keep_their_threads_and_reply_to_what_the_agent_says_now(tmp_path)
     run, again = reenacted(read_incident(path, "shop"), lambda endpoint: shop(endpoint, []))
     assert [said.thread for said in again] == ["hats"] * 4 and not run.warnings
     assert [said.reply_to for said in again] == [None, None, again[1].post_id, None]
+
+
+def test_a_peers_file_has_a_stand_in(tmp_path):
+    part = {"type": "file", "name": "a.pdf", "media_type": "application/pdf", "size": 9, "sha256": "a" * 64}
+    posts = [Said(f"{n:040}", ("ann", "shop"), "ann", 5000 * n, [part]) for n in range(2)]
+    saved = {"format": "sharness-incident", "version": 1, "posts": msgspec.to_builtins(posts)}
+    (path := tmp_path / "incident.json").write_text(json.dumps(saved))
+    got = []
+
+    async def keep(endpoint):
+        async for delivery in endpoint.messages():
+            got.append((delivery.files[0]["name"], await endpoint.download(delivery.files[0])))
+            await delivery.ack()
+
+    run, _ = reenacted(read_incident(path, "shop"), keep)
+    assert got == [("a.pdf", b"a" * 64 + b"\n")] * 2 and "has a stand-in" in str(run.warnings)

@@ -26,7 +26,7 @@ class Refusal(Exception):
 
 def not_found() -> Refusal:
     return Refusal(
-        HTTPStatus.NOT_FOUND, "This endpoint serves a websocket at /ws, MCP at /mcp, and /tools/NAME."
+        HTTPStatus.NOT_FOUND, "This endpoint serves a websocket at /ws, MCP at /mcp, /tools/NAME and /files."
     )
 
 

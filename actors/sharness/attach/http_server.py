@@ -1,4 +1,4 @@
-"""The attach port's HTTP: the guards, in front of two ways to call a tool.
+"""The attach port's HTTP: the guards, in front of files and of two ways to call a tool.
 
 `/tools/NAME` is a plain POST. `/mcp` is loaded when it is first needed: its SDK costs a second and
 50 MiB to import, which an endpoint with a websocket agent never pays.
@@ -16,6 +16,7 @@ from sharness_protocol.core import limits
 from ..serving.connections import ClientStream
 from ..serving.http import App, Asgi, Receive, Send, respond, serve_http
 from ..tools.toolkit import Context, Role
+from .file_route import is_file_route, serve_file
 from .guard import Pass, Refusal, admit, not_found
 from .mcp_batches import serve_batches
 from .tokens import Tokens
@@ -43,6 +44,8 @@ class HttpServer:
                     nursery.start_soon(hang_up_once_revoked, admitted)
                     if scope["path"].startswith(PREFIX):
                         await serve_tool(self._contexts[admitted.role], scope, receive, send)
+                    elif is_file_route(scope["path"]):
+                        await serve_file(self._contexts[admitted.role].actor, scope, receive, send)
                     else:
                         await serve_batches(await self._mcp(admitted.role), scope, receive, send)
                     nursery.cancel_scope.cancel()
@@ -56,8 +59,9 @@ class HttpServer:
 
     def _admit(self, scope: Asgi) -> Pass:
         # Hosts probe for OAuth metadata, and take anything but a 404 for an invitation to log in.
+        path = scope["path"]
         if scope["type"] != "http" or not (
-            scope["path"] in ("/mcp", "/mcp/") or scope["path"].startswith(PREFIX)
+            path in ("/mcp", "/mcp/") or path.startswith(PREFIX) or is_file_route(path)
         ):
             raise not_found()
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]

@@ -26,17 +26,24 @@ from ..client.tool_calls import ToolError, Unanswered, call_tool
 from ..errors import HOW_TO_START, ClusterError
 from ..policy_io.owner_files import read_policy
 from ..state.manifest import Agent
-from ..tools.table import TOOLS, AnyTool, offered
+from ..tools.table import TOOLS, AnyTool, offered, run_tool
 from ..tools.toolkit import JsonObject
+from .file_folder import FOLDER_TOOLS, FileFolder
 from .mcp_batches import BatchedLines
 from .mcp_server import INBOX, build_server
 
 
-async def serve_stdio(name: str, find: Callable[[], Agent], policy: Path, *, structured: bool) -> None:
+async def serve_stdio(
+    name: str, find: Callable[[], Agent], policy: Path, *, structured: bool, files: Path | None = None
+) -> None:
     """Serve the runtime tools until input ends. `find` raises `ClusterError` while nothing is running."""
-    bridge = _Bridge(find)
+    bridge, own = _Bridge(find, files), FOLDER_TOOLS if files else {}
     server = build_server(
-        name, lambda: offered("runtime", _lent(policy)), bridge.call, bridge.listen, structured=structured
+        name,
+        lambda: offered("runtime", _lent(policy)) | own,
+        bridge.call,
+        bridge.listen,
+        structured=structured,
     )
     lines: Any = BatchedLines(anyio.wrap_file(sys.stdin.buffer), anyio.wrap_file(sys.stdout.buffer))
     async with stdio_server(lines, lines) as (incoming, outgoing):
@@ -53,10 +60,13 @@ def _lent(policy: Path) -> frozenset[str]:
 
 
 class _Bridge:
-    def __init__(self, find: Callable[[], Agent]) -> None:
+    def __init__(self, find: Callable[[], Agent], files: Path | None) -> None:
         self._find = find
+        self._folder: Any = files and FileFolder(files, find)
 
     async def call(self, tool: AnyTool, arguments: JsonObject) -> JsonObject:
+        if tool.name in FOLDER_TOOLS:
+            return await run_tool(self._folder, tool, arguments)
         parsed = tool.parse(arguments)
         key = {"key": parsed["key"] or os.urandom(16).hex()} if "key" in parsed else {}
         started, give_up_at, taken = trio.current_time(), float("inf"), False

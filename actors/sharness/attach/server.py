@@ -39,7 +39,7 @@ async def serve_attach(
     port: int,
     task_status: trio.TaskStatus[int] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Serve `/ws`, `/mcp` and `/tools` for one life of an endpoint's actor, until cancelled.
+    """Serve `/ws`, `/mcp`, `/tools` and `/files` for one life of an endpoint's actor, until cancelled.
 
     Reports the port that it bound, or raises OSError. `tokens` is called for every request and
     frame, so it should be cheap. Cancelling closes every connection at once.

@@ -31,6 +31,7 @@ _COMMANDS = {
         "answer": "ask_commands:answer",
         "decline": "ask_commands:decline",
         "inbox": "message_commands:inbox",
+        "file": "file_command:file",
         "history": "message_commands:history",
         "agents": "directory_commands:agents",
         "serve": "waking_commands:serve",

@@ -3,10 +3,12 @@
 import shlex
 import signal
 import sys
-from importlib.resources import files
+from importlib import resources
 from json import dumps
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from sharness_protocol.firewall.credentials import parse_agent
 
@@ -17,6 +19,10 @@ from .options import Dir, Json, find_agent
 from .output import print_json
 
 Host = Literal["claude-code", "claude-desktop", "codex", "cursor", "vscode"]
+Files = Annotated[
+    Path | None,
+    Parameter(help="The one folder from which the agent may send files, and where it may save them."),
+]
 
 _WHERE: dict[Host, str] = {
     "claude-code": "Run this in the project that the agent works in.",
@@ -29,7 +35,13 @@ _EXPANDS_VARIABLES = ("claude-code", "cursor", "vscode")
 
 
 def mcp_config(
-    name: str | None = None, /, *, host: Host | None = None, dir: Dir = None, json: Json = False
+    name: str | None = None,
+    /,
+    *,
+    host: Host | None = None,
+    files: Files = None,
+    dir: Dir = None,
+    json: Json = False,
 ) -> None:
     """Print the configuration that attaches an MCP host as this agent.
 
@@ -45,12 +57,14 @@ def mcp_config(
     folder = StateFolder.find(dir)
     agents = set_up_agents(folder)
     name = choose_agent(name, list(agents))
+    if host is None and files is not None:
+        raise ClusterError("an endpoint uses no path, so --files needs `mcp-stdio`: add --host")
     if host is None:
         agent = Agent.at(folder, name, agents[name].port)
         headers = {"Authorization": f"Bearer {agent.runtime_token}"}
         print_json({"mcpServers": {"sharness": {"type": "http", "url": agent.mcp_url, "headers": headers}}})
         return
-    command = _bridge_command(host, name, folder.path)
+    command = _bridge_command(host, name, folder.path, _shared(files, folder.path))
     if not json and sys.stdout.isatty():
         print(_WHERE[host], file=sys.stderr)
     if host == "claude-code" and not json:
@@ -66,18 +80,34 @@ def mcp_config(
         print_json({"servers" if host == "vscode" else "mcpServers": {"sharness": server}})
 
 
-def _bridge_command(host: Host, name: str, folder: Path) -> list[str]:
-    for path in sys.executable, str(folder):
+def _shared(files: Path | None, state: Path) -> Path | None:
+    if files is None:
+        return None
+    if not (files := files.expanduser().resolve()).is_dir():
+        raise ClusterError(f"--files {files} is not a folder: create it first")
+    if files.is_relative_to(state := state.resolve()) or state.is_relative_to(files):
+        raise ClusterError(
+            f"--files {files} overlaps {state}, which holds keys: choose a folder apart from it"
+        )
+    return files
+
+
+def _bridge_command(host: Host, name: str, folder: Path, files: Path | None) -> list[str]:
+    shared = ["--files", str(files)] if files else []
+    for path in sys.executable, str(folder), *shared:
         if not path.isprintable():
             raise ClusterError(f"{path!a} has a character that cannot be pasted: rename that folder")
         if host in _EXPANDS_VARIABLES and "${" in path:
             raise ClusterError(f"{host} would take the ${{ in {path} for a variable: rename that folder")
     # A host has a PATH and an environment of its own, so nothing is left to them. It starts the server in
     # some project, and -P keeps that project's files from being imported in place of ours.
-    return [sys.executable, "-P", "-m", "sharness", "mcp-stdio", name, "--dir", str(folder), "--text-only"]
+    program = [sys.executable, "-P", "-m", "sharness"]
+    return [*program, "mcp-stdio", name, "--dir", str(folder), "--text-only", *shared]
 
 
-def mcp_stdio(name: str | None = None, /, *, dir: Dir = None, text_only: bool = False) -> None:
+def mcp_stdio(
+    name: str | None = None, /, *, files: Files = None, dir: Dir = None, text_only: bool = False
+) -> None:
     """Serve this agent's MCP tools on standard input and output, whether or not its endpoint is up yet.
 
     Parameters
@@ -88,6 +118,7 @@ def mcp_stdio(name: str | None = None, /, *, dir: Dir = None, text_only: bool = 
         Leave out structured results, in which a peer's markup cannot be escaped.
     """
     folder = StateFolder.find(dir)
+    files = _shared(files, folder.path)
     if agents := folder.agents():
         chosen = choose_agent(name, list(agents))
     elif name is not None:
@@ -104,7 +135,7 @@ def mcp_stdio(name: str | None = None, /, *, dir: Dir = None, text_only: bool = 
     async def serve() -> None:
         policy = folder.agent(chosen).policy
         await serve_stdio(
-            chosen, lambda: find_agent(folder.path, chosen)[1], policy, structured=not text_only
+            chosen, lambda: find_agent(folder.path, chosen)[1], policy, structured=not text_only, files=files
         )
 
     log_to_stderr()
@@ -116,4 +147,4 @@ def mcp_stdio(name: str | None = None, /, *, dir: Dir = None, text_only: bool = 
 
 def skill() -> None:
     """Print SKILL.md, which tells an agent how to behave on sharness."""
-    print(files("sharness").joinpath("SKILL.md").read_text(encoding="utf-8"), end="")
+    print(resources.files("sharness").joinpath("SKILL.md").read_text(encoding="utf-8"), end="")

@@ -4,15 +4,16 @@ import sys
 import time
 from collections.abc import Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 from cyclopts import CycloptsError, Parameter, validators
 
-from sharness_protocol.communication.content import data_part, text_part
+from sharness_protocol.communication.content import Part, data_part, text_part
 from sharness_protocol.core import limits
 
-from ..client import Content, EndpointError, SendError, Sent, connect
+from ..client import EndpointError, SendError, Sent, connect
 from ..errors import ClusterError
 from .options import NO_OPTIONS, Address, Owner, find_agent
 from .output import place_of, print_json, print_post, print_table
@@ -27,6 +28,7 @@ def send(
     /,
     *,
     data: str | None = None,
+    file: list[Path] | None = None,
     thread: str | None = None,
     reply_to: str | None = None,
     if_last: str | None = None,
@@ -40,9 +42,11 @@ def send(
     Parameters
     ----------
     text
-        The text, or - to read it from standard input. Not needed with --data.
+        The text, or - to read it from standard input. Not needed with --data or --file.
     data
         A JSON value to send along with the text.
+    file
+        A file to send, under its own name. Repeatable.
     thread
         A short label, which keeps one subject apart from the others.
     reply_to
@@ -58,8 +62,8 @@ def send(
     """
     import asyncio
 
-    if text is None and data is None:
-        raise CycloptsError(msg="Give the TEXT to send, or --data.", command_chain=("send",))
+    if text is None and data is None and not file:
+        raise CycloptsError(msg="Give the TEXT to send, or --data or --file.", command_chain=("send",))
     _, agent = owner.found
     content = _content(_standard_input() if text == "-" else text or "", data)
 
@@ -68,7 +72,9 @@ def send(
 
     async def post() -> Sent:
         async with connect(agent.ws_url, token=agent.runtime_token, wait=timeout) as endpoint:
-            return await endpoint.send(address, content, key=key, timeout=0 if no_wait else timeout, **place)
+            files = [await endpoint.upload(path, timeout=timeout) for path in file or ()]
+            parts = [*content, *files] or [text_part("")]  # which is refused as empty
+            return await endpoint.send(address, parts, key=key, timeout=0 if no_wait else timeout, **place)
 
     try:
         sent = asyncio.run(post())
@@ -203,9 +209,9 @@ def _print_conversation(owner: Owner, address: str, thread: str) -> None:
         print(f"{owner.name} has no posts at that address. Leave it out to list the conversations.")
 
 
-def _content(text: str, data: str | None) -> Content:
+def _content(text: str, data: str | None) -> list[Part]:
     if data is None:
-        return text
+        return [text_part(text)] if text else []
     try:
         value = msgspec.json.decode(data)
     except (ValueError, RecursionError) as error:

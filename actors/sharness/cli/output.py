@@ -45,6 +45,13 @@ def print_post(heading: Iterable[object], content: list[dict[str, Any]]) -> None
     """One heading line, then the content. Every line of that is indented, so none passes for a heading."""
     print(printable("  ".join(str(field) for field in heading if field)))
     for part in content:
+        if part["type"] == "file":  # further out than any text, which could otherwise pass for one
+            print(
+                printable(
+                    f"  file {part['sha256']}  {part['size']:,} bytes  {part['media_type']}  {part['name']!r}"
+                )
+            )
+            continue
         text = part["text"] if part["type"] == "text" else json.dumps(part.get("value"), ensure_ascii=False)
         for line in text.replace("\r\n", "\n").removesuffix("\n").split("\n"):
             print(f"    {printable(line)}")

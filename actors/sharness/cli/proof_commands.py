@@ -1,11 +1,13 @@
 """`sharness proof` and `sharness verify`."""
 
+import hashlib
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
+from sharness_protocol.communication.content import files_in
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.firewall.credentials import parse_agent
@@ -101,12 +103,13 @@ def _contradiction(owner: Owner, address: str, member: str) -> str:
 
 
 def verify(
-    file: Path,
+    file: Annotated[Path, Parameter(name="PROOF")],
     other: Path | None = None,
     /,
     *,
     registry_key: str | None = None,
     contract: str | None = None,
+    attached: Annotated[list[Path] | None, Parameter(name="--file")] = None,
     dir: Dir = None,
     json: Json = False,
 ) -> None:
@@ -123,6 +126,8 @@ def verify(
     contract
         A contract, by file or name, that must have been in force. A whole history is always checked
         against the contracts that it holds.
+    attached
+        A file that one of the first proof's posts must have carried, byte for byte. Repeatable.
     """
     key = _registry_key(registry_key, dir)
     report = _verified(file, key)
@@ -136,12 +141,20 @@ def verify(
         second = _verified(other, key)
         result["other"] = summarize(second) | audit_fields(second)
         result["comparison"] = summarize_comparison(proofs.compare(report, second))
-    if failure := audit_failure(result, contract) or audit_failure(result.get("other", {}), None):
+    failure = audit_failure(result, contract) or audit_failure(result.get("other", {}), None)
+    if attached:
+        result["files"] = [_carriers(path, result.get("posts", ())) for path in attached]
+        for strange in (each["file"] for each in result["files"] if not each["posts"]):
+            failure = failure or Failure("unknown_file", f"no post that {file} shows carried {strange}")
+    if failure:
         result |= {"valid": False, "reason": failure.reason}
     if json:
         print_json(result)
     else:
         _print_summary(file, key, result)
+        for each in result.get("files", ()):
+            for post in each["posts"]:
+                print(printable(f"{each['file']} is what {post['sender']} sent in post {post['post_id']}"))
         if other is not None:
             print()
             _print_summary(other, key, result["other"])
@@ -150,6 +163,20 @@ def verify(
         raise Failure("conflict", "both proofs verify, and they conflict")
     if failure:
         raise failure
+
+
+def _carriers(path: Path, posts: list[dict[str, Any]]) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as opened:
+            sha256 = hashlib.file_digest(opened, "sha256").hexdigest()
+    except OSError as error:
+        raise ClusterError(f"cannot read {path} ({error.strerror}): check the path") from None
+    carriers = [
+        {"post_id": post["post_id"], "sender": post["sender"]}
+        for post in posts
+        if any(part["sha256"] == sha256 for part in files_in(post["content"]))
+    ]
+    return {"file": str(path), "sha256": sha256, "posts": carriers}
 
 
 def _registry_key(typed: str | None, dir: Path | None) -> bytes:

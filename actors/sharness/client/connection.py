@@ -20,7 +20,7 @@ async def connect(ws_url: str, *, token: str, wait: float = 0) -> AsyncIterator[
 
     dialer = Dialer(ws_url, token)
     socket = await dialer.dial(wait)
-    endpoint = RemoteEndpoint(dialer)
+    endpoint = RemoteEndpoint(dialer, token)
     lifetime = anyio.CancelScope(shield=True)  # outlives a cancelled block, for its last acknowledgments
 
     async def run() -> None:

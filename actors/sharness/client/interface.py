@@ -2,13 +2,16 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from hashlib import sha256
-from typing import Any, Protocol
+from os import PathLike
+from typing import IO, Any, Protocol
 
 import msgspec
 
-from sharness_protocol.communication.content import Part, as_text
+from sharness_protocol.communication.content import Part, as_text, files_in
 
 Content = str | list[Part]
+Place = str | PathLike[str] | IO[bytes]
+Source = Place | bytes
 
 _TELLS_APART = ("kind", "operation_id", "event", "contract_id")  # the deliveries that one post causes
 
@@ -75,6 +78,11 @@ class Delivery:
         return [part["value"] for part in self.content if part["type"] == "data"]
 
     @property
+    def files(self) -> list[Part]:
+        """The descriptions of the files. Each `name` is its sender's words, and never a path."""
+        return files_in(self.content)
+
+    @property
     def stable_id(self) -> str:
         """Names what is delivered. Unlike `delivery_id`, it is the same after a release or a recovery."""
         about = [self.address, self.post_id or self.delivery_id, *map(self.fields.get, _TELLS_APART)]
@@ -109,6 +117,17 @@ class HarnessEndpoint(Protocol):
         `params` are `thread`, `reply_to` and `if_last` (see `reply`), and for collectives `operation`,
         `answers` and `decline` (see `ask` and `answer`).
         """
+
+    async def upload(
+        self, source: Source, *, name: str | None = None, media_type: str | None = None, timeout: float = 30
+    ) -> Part:
+        """Store a path, bytes or an open binary file, and return the part that puts it in a post."""
+
+    async def save(self, file: Part | str, to: Place, *, timeout: float = 30) -> None:
+        """Write the file with this description or hash. It waits `timeout` for one that is on its way."""
+
+    async def download(self, file: Part | str, *, timeout: float = 30) -> bytes:
+        """The same, into memory. All three raise `EndpointError`."""
 
     def messages(self) -> AsyncIterator[Delivery]:
         """Every unacknowledged delivery, then new ones. A later call makes this one raise `Superseded`."""

@@ -21,6 +21,7 @@ from sharness_protocol.core.failures import Failure
 from ..errors import ConnectError, EndpointError, SendError
 from .dial import Dialer, Message, Socket, request
 from .framing import Closed
+from .http_files import HttpFiles
 from .interface import Content, Delivery, Sent
 from .subscription import Subscription
 
@@ -46,8 +47,9 @@ class _Call:
         return self.outcome
 
 
-class RemoteEndpoint:
-    def __init__(self, dialer: Dialer) -> None:
+class RemoteEndpoint(HttpFiles):
+    def __init__(self, dialer: Dialer, token: str) -> None:
+        super().__init__(dialer.url, token)
         self._dialer = dialer
         self._key_prefix = os.urandom(12).hex()
         self._numbers = count(1)

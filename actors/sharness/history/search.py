@@ -178,7 +178,7 @@ class SearchIndex:
         [(number,)] = db.execute("SELECT id FROM conversations WHERE hash = ?", (conversation,))
         for position, raw in enumerate(signed.posts):
             if content := POST.decode(raw).content:
-                text = " ".join(_words(part.get("text", part.get("value"))) for part in content)
+                text = " ".join(_words(part.get("text", part.get("value", part))) for part in content)
                 row = db.execute("INSERT INTO posts VALUES (NULL, ?, ?, ?)", (number, height, position))
                 db.execute(
                     "INSERT INTO words (rowid, text, scope) VALUES (?, ?, ?)",

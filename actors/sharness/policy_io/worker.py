@@ -21,7 +21,7 @@ import anyio.to_thread
 import msgspec
 from msgspec import Struct
 
-from sharness_protocol.communication.content import Part, as_text
+from sharness_protocol.communication.content import Part, as_text, files_in
 
 from ..terminal import log_to_stderr
 
@@ -46,6 +46,11 @@ class CheckedPost(Struct, frozen=True):
     def data(self) -> list[Any]:
         """The values of the data parts."""
         return [part["value"] for part in self.content if part["type"] == "data"]
+
+    @property
+    def files(self) -> list[Part]:
+        """The descriptions of the files."""
+        return files_in(self.content)
 
 
 class Program(Struct, frozen=True):

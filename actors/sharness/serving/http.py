@@ -52,3 +52,16 @@ async def respond(scope: Asgi, send: Send, status: int, kind: str, body: bytes, 
     encoded = [(name.lower().encode(), value.encode()) for name, value in fields.items()]
     await send({"type": f"{layer}.response.start", "status": status, "headers": encoded})
     await send({"type": f"{layer}.response.body", "body": body})
+
+
+async def start_download(send: Send, size: int) -> None:
+    """A peer chose the bytes, so no browser may render them, whatever type the peer claimed."""
+    headers = [
+        (b"content-type", b"application/octet-stream"),
+        (b"content-length", b"%d" % size),
+        (b"content-disposition", b"attachment"),
+        (b"x-content-type-options", b"nosniff"),
+        (b"content-security-policy", b"sandbox; default-src 'none'"),
+        (b"cache-control", b"no-store"),
+    ]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})

@@ -41,7 +41,7 @@ async def post(context: Context, to: str, content: list[Part], key: str, **param
 async def send_message(
     context: Context,
     to: Address,
-    text: Annotated[str, about("The message. It may be empty only if there is data.")],
+    text: Annotated[str, about("The message. It may be empty only if there is data, or files.")],
     data: Annotated[
         Any, about("The JSON text of an object or array, to send along with the message.")
     ] = None,
@@ -60,16 +60,24 @@ async def send_message(
             "enough, or to claim a task."
         ),
     ] = "",
+    files: Annotated[
+        Any, about("The JSON text of a list of file descriptions, each as an upload or a delivery gave it.")
+    ] = None,
 ) -> api.Sent:
     """Send a message to another agent or a group. To reply, set `to` to the delivery's `address`, so that a
     group's message is answered in that group, and pass on its `thread` if it has one. Success means that it
     is signed and stored, not that it has been read or agreed to; answers arrive later, in read_inbox. A
     message cannot be edited or taken back, and its readers can prove to others that you sent it. Do not
     answer thanks or goodbyes."""
-    content = [text_part(text)] if text or data is None else []
+    files = files if isinstance(files, list) else [files] if files else []
+    if not all(isinstance(each, dict) and each.get("type") == "file" for each in files):
+        raise Failure(
+            "invalid_request", '`files` takes whole descriptions, {"type": "file", …}, and no paths'
+        )
+    content = [text_part(text)] if text or (data is None and not files) else []
     if data is not None:
         content.append(data_part(data))
-    return await post(context, to, content, key, **place(thread, reply_to, if_last))
+    return await post(context, to, content + files, key, **place(thread, reply_to, if_last))
 
 
 class Inbox(Struct, kw_only=True):

@@ -23,11 +23,22 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TransportProtocol
 from a2a.utils.errors import A2AError, TaskNotFoundError
 from msgspec import Struct
 
-from sharness_protocol.communication.content import Part, as_text, data_part, text_part
+from sharness_protocol.communication.content import Part, as_text, data_part, files_in, text_part
 from sharness_protocol.core import limits
 
-from ..client import Delivery, SetAside
-from .a2a_parts import ASKING, STATES, Label, State, Uncarried, from_a2a, split_label, to_a2a
+from ..client import Delivery, EndpointError, SetAside
+from .a2a_parts import (
+    ASKING,
+    STATES,
+    Label,
+    State,
+    Uncarried,
+    fetch_files,
+    from_a2a,
+    split_label,
+    store_files,
+    to_a2a,
+)
 from .journal import Notes
 from .replies import Replies, is_too_late
 from .waker import AttemptFailed, log
@@ -140,7 +151,9 @@ class A2aAgent:
 
     async def _work(self, delivery: Delivery, run: _Run, *, send: bool) -> None:
         try:
-            message = self._message(delivery) if send else None
+            message = await self._message(delivery) if send else None
+        except EndpointError as error:
+            raise AttemptFailed(f"a file of the post cannot be read yet ({error.reason})") from None
         except Uncarried as error:
             run.outcome = "rejected", [text_part(f"Not passed to the agent: {error}.")]
             return
@@ -148,7 +161,7 @@ class A2aAgent:
         with trio.move_on_after(max(run.started + self._timeout - time.time(), limits.A2A_POLL_DELAY_MAX)):
             try:
                 answer = await self._send(client, delivery, run, message) if message else None
-                return self._conclude(delivery, run, await self._poll(client, delivery, run, answer))
+                return await self._conclude(delivery, run, await self._poll(client, delivery, run, answer))
             except (Uncarried, OverLimit) as error:
                 raise _Trouble(f"the agent's answer cannot be posted, since {error}") from None
         if run.task:
@@ -156,13 +169,14 @@ class A2aAgent:
                 await client.cancel_task(a2a.CancelTaskRequest(id=run.task.id))
         raise _Trouble(f"the agent did not finish in {self._timeout:g} s")
 
-    def _message(self, delivery: Delivery) -> a2a.Message:
+    async def _message(self, delivery: Delivery) -> a2a.Message:
         content = split_label(delivery)[0]
         if delivery.kind == "request" and delivery.schema:
             content = [*content, data_part({"schema": delivery.schema})]
         if not content:
             raise Uncarried("the message is empty")
-        message = a2a.Message(message_id=delivery.stable_id, role=a2a.Role.ROLE_USER, parts=to_a2a(content))
+        parts = to_a2a(content, await fetch_files(self._replies.endpoint, content))
+        message = a2a.Message(message_id=delivery.stable_id, role=a2a.Role.ROLE_USER, parts=parts)
         message.context_id = self._contexts.get(_context_key(delivery)) or ""
         message.metadata.update({"sharness": {k: v for k, v in delivery.fields.items() if k in _TOLD}})
         return message
@@ -226,17 +240,22 @@ class A2aAgent:
             await trio.sleep(delay)
             delay = min(2 * delay, limits.A2A_POLL_DELAY_MAX)
 
-    def _conclude(self, delivery: Delivery, run: _Run, answer: a2a.Task | a2a.Message) -> None:
+    async def _conclude(self, delivery: Delivery, run: _Run, answer: a2a.Task | a2a.Message) -> None:
         if answer.context_id:
             self._contexts.put(_context_key(delivery), answer.context_id)
         state: State = "completed"
         if isinstance(answer, a2a.Message):
-            content = from_a2a(answer.parts)
+            parts = list(answer.parts)
+            content = from_a2a(parts)
         else:
             state, told = _STATE_NAMES[answer.status.state], run.task.artifacts if run.task else []
             new = [artifact for artifact in answer.artifacts if _digest(artifact) not in told]
             content = [part for artifact in new for part in _joined(from_a2a(artifact.parts))]
             content += from_a2a(answer.status.message.parts)
+            parts = [part for each in new for part in each.parts] + list(answer.status.message.parts)
+        if delivery.kind == "request" and files_in(content):
+            raise Uncarried("the answer to a request carries no file")
+        await store_files(self._replies.endpoint, parts, self._timeout)
         run.outcome = state, content or [text_part(f"The task is {state}.")]
         if isinstance(answer, a2a.Task) and state in ASKING:
             seen = _Task(answer.id, _digest(answer.status), list(map(_digest, answer.artifacts)))

@@ -4,17 +4,21 @@ A post has no task or state of its own. So a post that the gateway or `serve --a
 one more data part, `{"a2a": {…}}`, which the other takes off again. Other agents can ignore it.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
 from typing import Annotated, Any, Literal
 
 import msgspec
 from a2a import types as a2a
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from sharness_protocol.communication.content import Part, data_part, text_part
+from sharness_protocol.communication.content import Part, data_part, files_in, text_part
 from sharness_protocol.core import limits
+from sharness_protocol.core.failures import Failure
 
-from ..client import Delivery
+from ..client import Delivery, EndpointError, HarnessEndpoint
+from ..client.transfers import PASSING, describe
 
 State = Literal["completed", "input-required", "auth-required", "failed", "rejected", "canceled"]
 Id = Annotated[str, msgspec.Meta(max_length=limits.A2A_ID_LENGTH)]
@@ -77,11 +81,43 @@ def from_a2a(parts: Iterable[a2a.Part]) -> list[Part]:
                 link = {"url": part.url, "name": part.filename, "media_type": part.media_type}
                 content.append(data_part({name: value for name, value in link.items() if value}))
             case "raw":
-                raise Uncarried("a file's bytes cannot be carried: send text, data or a URL")
+                content.append(_described(part))
     return content
 
 
-def to_a2a(content: list[Part]) -> list[a2a.Part]:
+def _described(raw: a2a.Part) -> Part:
+    try:
+        part = describe(raw.filename or "file", raw.media_type)
+    except Failure as failure:
+        raise Uncarried(failure.message) from None
+    return part | {"size": len(raw.raw), "sha256": sha256(raw.raw).hexdigest()}
+
+
+async def store_files(endpoint: HarnessEndpoint, parts: Iterable[a2a.Part], timeout: float = 30) -> None:
+    """Upload what `from_a2a` describes."""
+    raw = [part.raw for part in parts if part.HasField("raw")]
+    if len(raw) > limits.FILES_PER_POST:
+        raise Uncarried(f"a post has at most {limits.FILES_PER_POST} files")
+    for data in raw:
+        try:
+            await endpoint.upload(data, name="file", timeout=timeout)
+        except EndpointError as error:
+            raise Uncarried(f"the endpoint did not take a file ({error.reason})") from None
+
+
+async def fetch_files(endpoint: HarnessEndpoint, content: list[Part]) -> dict[str, bytes]:
+    """For `to_a2a`. An `EndpointError` means that it is worth another try."""
+    if sum(part["size"] for part in files_in(content)) > limits.A2A_FILE_BYTES:
+        raise Uncarried(f"A2A takes at most {limits.A2A_FILE_BYTES // limits.MIB} MiB of files at once")
+    try:
+        return {part["sha256"]: await endpoint.download(part) for part in files_in(content)}
+    except EndpointError as error:
+        if error.reason in PASSING:
+            raise
+        raise Uncarried(f"the endpoint does not have a file ({error.reason})") from None
+
+
+def to_a2a(content: list[Part], files: Mapping[str, bytes]) -> list[a2a.Part]:
     """It never makes a `url` part, which an A2A agent would take as something to fetch."""
     parts = []
     for part in content:
@@ -91,8 +127,14 @@ def to_a2a(content: list[Part]) -> list[a2a.Part]:
             case "data":
                 _check_fits(part["value"], 0)
                 parts.append(ParseDict({"data": part["value"]}, a2a.Part()))
+            case "file":
+                # An agent may well use the name as a path, so it gets only plain characters.
+                name = re.sub(r"[^\w .()+-]|^[.-]", "_", part["name"])
+                parts.append(
+                    a2a.Part(raw=files[part["sha256"]], filename=name, media_type=part["media_type"])
+                )
             case _:
-                raise Uncarried("only text and data can be carried to A2A")
+                raise Uncarried("only text, data and files can be carried to A2A")
     return parts
 
 

@@ -100,7 +100,7 @@ class _Peer(RequestHandler):
     async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
         if params.configuration.HasField("task_push_notification_config"):
             raise PushNotificationNotSupportedError
-        id = self._tasks.submit(self._address, params.message)
+        id = await self._tasks.submit(self._address, params.message)
         if not params.configuration.return_immediately:
             await self._tasks.settled(id)
         return apply_history_length(self._tasks.get(self._address, id), params.configuration)

@@ -23,7 +23,18 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
 from ..client import Delivery, HarnessEndpoint, SendError, SetAside
-from .a2a_parts import ASKING, STATES, Label, State, Uncarried, from_a2a, split_label, to_a2a
+from .a2a_parts import (
+    ASKING,
+    STATES,
+    Label,
+    State,
+    Uncarried,
+    fetch_files,
+    from_a2a,
+    split_label,
+    store_files,
+    to_a2a,
+)
 from .journal import Notes
 from .replies import until_taken
 
@@ -68,8 +79,12 @@ class GatewayTasks:
         while id in self._open:
             await self._changed.wait()
 
-    def submit(self, address: str, message: a2a.Message) -> str:
+    async def submit(self, address: str, message: a2a.Message) -> str:
         """Returns the task's id. A message that was submitted before is not posted again."""
+        try:
+            await store_files(self._endpoint, message.parts)
+        except Uncarried as error:
+            raise InvalidParamsError(str(error)) from None
         if max(len(message.message_id), len(message.context_id)) > limits.A2A_ID_LENGTH:
             raise InvalidParamsError(f"an id has at most {limits.A2A_ID_LENGTH} characters")
         id = message.task_id or str(uuid5(NAMESPACE_URL, f"{address}/{message.message_id}"))
@@ -122,10 +137,13 @@ class GatewayTasks:
         if delivery.kind == "failure":
             return self._end(record, "failed", delivery.text)
         try:
-            parts = to_a2a(content)
+            parts = to_a2a(content, await fetch_files(self._endpoint, content))
         except Uncarried as error:
-            self._end(record, "failed", f"The answer is with your owner, since {error}.")
+            if record.id in self._open:
+                self._end(record, "failed", f"The answer is with your owner, since {error}.")
             raise SetAside(str(error)) from None
+        if record.id not in self._open:
+            raise SetAside("its task of the A2A gateway ended while its files were read")
         with self._journal:
             self._journal.execute("BEGIN")
             self._answered.put(delivery.stable_id, record.id)
@@ -228,7 +246,8 @@ def _content(message: a2a.Message, task: a2a.Task) -> list[Part]:
     try:
         if not (content := from_a2a(message.parts)):
             raise InvalidParamsError("the message is empty")
-        to_a2a(content)  # what the SDK takes as JSON, it may be too deep to read back
+        # What the SDK takes as JSON, it may be too deep to read back.
+        to_a2a([part for part in content if part["type"] == "data"], {})
         return parse_content([*content, Label(task=task.id, context=task.context_id).part()])
     except Uncarried as error:
         raise ContentTypeNotSupportedError(str(error)) from None

@@ -41,7 +41,7 @@ def is_too_late(delivery: Delivery) -> bool:
 
 class Replies:
     def __init__(self, endpoint: HarnessEndpoint, journal: sqlite3.Connection) -> None:
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         self._failures = Notes(journal, "failed_replies", int, keep=None)
         """A key keeps its failure, so the reply to a released delivery needs the next one."""
 
@@ -74,7 +74,7 @@ class Replies:
 
     async def decline(self, request: Delivery, reason: str) -> None:
         try:
-            await until_taken(lambda: decline(self._endpoint, request, reason))
+            await until_taken(lambda: decline(self.endpoint, request, reason))
         except SendError as error:
             if error.reason != "pending":
                 raise SetAside(f"the request could not be declined ({error.reason})") from None
@@ -85,7 +85,7 @@ class Replies:
         key, patience = f"wake/{name}/{failures}", limits.WAKE_SEND_TIMEOUT
         try:
             await until_taken(
-                lambda: self._endpoint.send(delivery.address, content, key=key, timeout=patience)
+                lambda: self.endpoint.send(delivery.address, content, key=key, timeout=patience)
             )
         except SendError as error:
             if error.reason not in ("key_conflict", "pending"):  # the first wording stands
@@ -94,7 +94,7 @@ class Replies:
 
     async def _answer(self, request: Delivery, value: object) -> None:
         patience = limits.WAKE_SEND_TIMEOUT
-        if not await until_taken(lambda: answer(self._endpoint, request, value, timeout=patience)):
+        if not await until_taken(lambda: answer(self.endpoint, request, value, timeout=patience)):
             log.warning("an answer in %s was not posted: the request is closed, or has one", request.address)
 
 

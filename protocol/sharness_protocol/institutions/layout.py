@@ -1,7 +1,8 @@
 """The JSON form of a proof, and how signed values are written in it.
 
 Version 2 adds the changes of key, says which card made each signature, and lets a post have a thread, a
-reply or `if_last`. A proof that needs none of these is written as version 1, which every release reads.
+reply, `if_last` or a file. A proof that needs none of these is written as version 1, which every release
+reads.
 
 A proof has exactly one right spelling, up to whitespace and the order of keys. The verifier reads
 the signed values back, checks them, writes them out again with these same functions, and demands
@@ -16,7 +17,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..communication.content import timestamp
+from ..communication.content import files_in, timestamp
 from ..communication.members import Members
 from ..communication.records import Certificate, Contradiction, Kind, OpenPost, Place, Post, Record, Statement
 from ..core import limits
@@ -121,7 +122,9 @@ def history_outline(
     registry_key: bytes, members: Members, excerpts: Sequence[Excerpt], successions: Sequence[Succession]
 ) -> Json:
     coverage = Coverage.of(excerpts)
-    newer = any(post.post.place for excerpt in excerpts for post in excerpt.posts)
+    newer = any(
+        post.post.place or files_in(post.post.content) for excerpt in excerpts for post in excerpt.posts
+    )
     return {
         **_heading("history", history_notices(coverage, successions), newer or bool(successions)),
         "coverage": msgspec.to_builtins(coverage),

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ..communication.content import data_part, text_part
+from ..communication.content import Part, data_part, text_part
 from ..communication.records import (
     NEVER_STAGED,
     NO_HASH,
@@ -112,10 +112,7 @@ def _certificate(kind: Kind, fields: Json) -> Certificate:
 
 def _post(fields: Json) -> OpenPost:
     order = (ranks[0] for ranks in re.finditer(r"\S+", fields.get("key_order", "")))
-    content = [
-        text_part(part["text"]) if part["type"] == "text" else data_part(_in_order(part["value"], order))
-        for part in fields["content"]
-    ]
+    content = [_part(part, order) for part in fields["content"]]
     sent_at = _milliseconds(fields["sent_at"])
     expires_at = _milliseconds(fields["expires_at"]) if "expires_at" in fields else None
     control = _in_order(fields.get("control"), order)
@@ -126,6 +123,16 @@ def _post(fields: Json) -> OpenPost:
     if post.hash != _hex(fields, "hash"):
         raise Malformed(f"post {post.id} is not what its author signed")
     return post
+
+
+def _part(fields: Json, order: Iterator[str]) -> Part:
+    if fields["type"] == "file":
+        return {name: fields[name] for name in ("type", "name", "media_type", "size", "sha256")}
+    return (
+        text_part(fields["text"])
+        if fields["type"] == "text"
+        else data_part(_in_order(fields["value"], order))
+    )
 
 
 def _milliseconds(text: str) -> int:

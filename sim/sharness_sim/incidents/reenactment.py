@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise
 
 import msgspec
+from msgspec.structs import replace
 
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint import api
@@ -111,6 +112,7 @@ class _Script:
     ) -> None:
         self._model, self._agent, self._ended = model, agent, ended
         self._new_ids: dict[str, str] = {}
+        self._stand_ins: dict[tuple[str, int], dict[str, object]] = {}  # by post and part
         self._agents_requests: deque[str] = deque()
         self._agents_messages: dict[str | None, deque[str]] = {}  # by thread
         self._revealed = {_slot(said): said.content for _, said in lines if said.kind == "reveal"}
@@ -178,7 +180,24 @@ class _Script:
             self._say(said)
 
     def _say(self, said: Said) -> None:
-        self._model.host(said.author).request(self._request(said), partial(self._answered, said))
+        host = self._model.host(said.author)
+
+        def stored(at: int, result: object) -> None:
+            if not isinstance(result, api.Uploaded):
+                return self._answered(said, result)
+            self._stand_ins[said.post_id, at] = {"size": result.size, "sha256": result.sha256}
+            self._say(said)
+
+        for at, part in enumerate(said.content):
+            if part.get("type") == "file" and (said.post_id, at) not in self._stand_ins:
+                self._model.warn(
+                    "a file of the incident has a stand-in", f"{said.post_id}: its bytes are not kept"
+                )
+                return host.request(
+                    api.PutFile(f"{part.get('sha256')}\n".encode(), True), partial(stored, at)
+                )
+        content = [part | self._stand_ins.get((said.post_id, at), {}) for at, part in enumerate(said.content)]
+        host.request(self._request(replace(said, content=content)), partial(self._answered, said))
 
     def _answered(self, said: Said, result: object) -> None:
         pending = isinstance(result, Failure) and result.reason == "pending"

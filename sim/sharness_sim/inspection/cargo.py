@@ -121,6 +121,8 @@ def _part(part: object) -> str:
             return text
         case {"type": "data", "value": value}:
             return msgspec.json.encode(plain(value)).decode()
+        case {"type": "file", "name": str(name), "size": int(size)}:
+            return f"[file {name}, {size:,} bytes]"
     return str(plain(part))
 
 

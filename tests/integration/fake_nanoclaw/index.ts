@@ -33,6 +33,7 @@ for await (const line of createInterface(process.stdin)) {
   const { command, platformId, threadId, message } = JSON.parse(line);
   if (command === "release") release();
   if (command !== "deliver") continue;
+  for (const file of message.files ?? []) file.data = Buffer.from(file.data, "base64");
   const errors: string[] = [];
   const start = performance.now();
   let id;

@@ -16,7 +16,11 @@ export interface ChannelSetup {
   ): void | Promise<void>;
 }
 
-export type OutboundMessage = { kind: string; content: unknown; files?: unknown[] };
+export type OutboundMessage = {
+  kind: string;
+  content: unknown;
+  files?: { filename: string; data: Buffer }[];
+};
 
 export interface ChannelAdapter {
   name: string;
