@@ -111,7 +111,7 @@ async def test_a_deleted_folder_comes_back_from_an_old_backup_under_a_running_cl
         assert await read_up_to("after the restore") == {"after the backup": True, "after the restore": False}
     assert say(laptop.ann, "ann", "agent:ben", "pay 10", key="order-1") == paid
     assert "recovered" in laptop.ann.tool("ann", "read_inbox")["guidance"]
-    assert "Peers held 1 post(s) in its name" in ok(laptop.ann.run("status"))
+    assert "Peers gave back 1 post(s) in its name" in ok(laptop.ann.run("status"))
     until(lambda: "Recovered: the store was restored" in logged(laptop.ann, "ann"), "the notice")
 
 
