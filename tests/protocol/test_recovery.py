@@ -154,12 +154,12 @@ def test_a_gather_from_before_a_loss_still_gets_its_answers():
     script.put_back("alice", {})
     script.wait(5)
     script.send("carol", "agent:alice", data(2), answers=asked.operation_id)
-    script.wait(5)
+    script.wait(60 + limits.OUTAGE_GRACE)
 
     def answers():
-        results = script.take("alice")
-        assert all(one["recovered"] and one["operation_id"] == asked.operation_id for one in results)
-        return sorted(each["value"] for one in results for each in one["outcomes"].values())
+        [result] = script.take("alice")
+        assert result["recovered"] and result["operation_id"] == asked.operation_id
+        return sorted(each["value"] for each in result["outcomes"].values())
 
     assert answers() == [1, 2]
     script.put_back("alice", backup, "restored")

@@ -92,6 +92,7 @@ class Gathers:
                 [],
                 True,
                 thread=post.post.thread,
+                rebuilt=True,
             )
         gather.names = tuple(sorted({*gather.names, peer}))
         gather.deadline_at = max(
@@ -131,7 +132,7 @@ class Gathers:
             self._io.set_alarm(f"gather/{gather.receipt.post_id}", at, partial(self._conclude, gather))
 
     def _is_complete(self, gather: Gather) -> bool:
-        return len(gather.outcomes) == len(gather.names) - 1
+        return not gather.rebuilt and len(gather.outcomes) == len(gather.names) - 1
 
     def _progress(self, gather: Gather) -> None:
         self._store(gather)

@@ -214,6 +214,8 @@ class Gather(Struct):
     staged: dict[str, Outcome] = field(default_factory=dict)
     """Answers that count at the deadline even if this endpoint has not yet heard them certified."""
     thread: str | None = None
+    rebuilt: bool = False
+    """Found again after a loss, so `names` may lack members: only the deadline ends it."""
 
     def waiting_for(self) -> list[str]:
         return [f"agent:{name}" for name in self.uncertified]
