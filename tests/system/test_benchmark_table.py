@@ -71,3 +71,13 @@ def test_round_trips_leave_out_work_and_a_group_is_judged_by_its_slowest_member(
     assert verdicts["4 all posting, at 100 ms each way: each one's wait"] == ("1.9 s", "NO")
     assert verdicts["CPU for 200 first posts at once, against 8 at a time"] == ("1.2x", "yes")
     assert verdicts["CPU for 200 posts at once, against 8 at a time"] == ("over 1.2x", "NO")
+
+
+def test_the_manual_leads_with_a_few_rows_and_counts_the_misses_that_it_folds_away(markdown):
+    times = {"2": {"sharness": [6], "bare": [3], "synapse": [20]}, "4": {"sharness": [11], "bare": [10]}}
+    measured = {"latency": {"ms": times, "conditions": CONDITIONS}}
+    shown, hidden = markdown(measured).split("<details>")
+
+    assert [what for what in rows_of(shown) if "send" in what] == ["One send, 2 members, against Synapse"]
+    assert "Targets missed among them: 1<" in hidden
+    assert rows_of(hidden)["One send, 2 members, against the bare pattern"][-1] == "NO"
