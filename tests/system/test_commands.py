@@ -147,3 +147,5 @@ def test_a_wrong_command_line(tmp_path, arguments, status, message):
 def test_help_lists_the_commands():
     shown = ok(run("--help"))
     assert all(command in shown for command in ("demo", "mcp-config", "invite"))
+    assert not [line for line in shown.splitlines() if line.startswith("│  ")]  # no summary runs over
+    assert "certified and stored" in ok(run("send", "--help"))
