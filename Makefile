@@ -38,7 +38,7 @@ mutants: .venv-test/installed
 
 # Writes tests/release/samples/$(VERSION). Samples that have been released are never written again.
 samples: .venv-test/installed
-	PYTHONPATH=tests .venv-test/bin/python tests/release/write_samples.py tests/release/samples/$(or $(VERSION),$(error name a folder, as in make samples VERSION=v2))
+	PYTHONPATH=tests .venv-test/bin/python tests/release/write_samples.py tests/release/samples/$(or $(VERSION),$(error name a folder, as in make samples VERSION=v3))
 
 # This one also needs npm, of any version, to fetch Node 24 and the hosts; the Debian packages that
 # .ci/run installs; and root, for the tests in network namespaces.

@@ -1,12 +1,15 @@
 """The wheel is whole, and declares what it imports."""
 
 import ast
+import json
+import posixpath
 import re
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
 from zipfile import ZipFile
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from real import ROOT
@@ -15,10 +18,16 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = [ROOT / path for path in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]]
 
 
-def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
-    [built] = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
-    with ZipFile(built) as wheel:
-        held = {name for name in wheel.namelist() if ".dist-info/" not in name}
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    [built] = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
+    with ZipFile(built) as opened:
+        yield opened
+
+
+def test_the_wheel_holds_every_file_of_the_packages(wheel):
+    held = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert held == {
         str(path.relative_to(package.parent))
         for package in PACKAGES
@@ -33,6 +42,21 @@ def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
         "sharness/contract_library/negotiation.toml",
         "sharness_sim/inspection/assets/page.html",
     }
+
+
+def test_the_wheel_holds_all_that_the_console_loads_and_nothing_that_it_does_not(wheel):
+    folder, loaded, waiting = "sharness/console/page", set(), {"index.html"}
+    while waiting:
+        loaded.add(name := waiting.pop())
+        text = wheel.read(f"{folder}/{name}").decode()
+        waiting |= set(re.findall(r'(?:src=|href=|from |import )"(?:\./)?([\w-]+\.\w+)"', text)) - loaded
+    assert loaded == {posixpath.basename(name) for name in wheel.namelist() if name.startswith(f"{folder}/")}
+
+
+def test_the_adapters_have_the_wheels_version():
+    assert (
+        json.loads((ROOT / "adapters/package.json").read_text())["version"] == PROJECT["project"]["version"]
+    )
 
 
 def test_every_import_is_a_declared_dependency():
