@@ -283,6 +283,18 @@ def test_the_release_finishes_what_a_present_folder_left_open_or_refuses_the_fol
         assert {store: store_version(store) for store in versions} == versions
 
 
+def test_a_post_that_the_release_cannot_read_says_who_must_upgrade(network, tmp_path):
+    new, old = ("beth", "adam") if network.release_of["beth"].name == "present" else ("adam", "beth")
+    to, file = f"agent:{old}", tmp_path / "quote.txt"
+    outdated = to if new == "beth" else "the hub's operator"  # beth has the services' release
+    file.write_text("120 each")
+    plain = post(network, new, to, "plain")
+    for option in ("--thread", "deal"), ("--if-last", plain), ("--reply-to", plain), ("--file", file):
+        assert f"{outdated} must upgrade" in refusal(network.run(new, "send", to, "newer", *option)), option
+    last = post(network, new, to, "plain again")
+    assert texts(agreed(network, (new, old), last))[-2:] == ["plain", "plain again"]
+
+
 def test_a_change_of_key_says_who_must_upgrade(network, releases):
     """It comes last, since adam cannot follow beth's new key."""
     post(network, "beth", "agent:adam", "before the change")
