@@ -5,6 +5,7 @@ import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import trio
 from playwright.sync_api import expect
@@ -56,6 +57,22 @@ def test_approving_and_rejecting(office, page):
     button(card(page, "Approval", "yacht"), "Reject").click()
     office.given("ann", post_id=yacht, reason="blocked")
     expect(page.get_by_role("heading", name="Nothing needs you")).to_be_visible()
+
+
+def test_a_file_is_a_download_and_never_a_page(office, page, tmp_path):
+    (path := tmp_path / "<b>offer\u202e.html").write_text(HOSTILE)
+    office.cluster.json("send", "--as", "cy", "agent:ann", "--file", path)
+    office.open(page, "chats/agent:cy")
+    with page.expect_download() as started:
+        button(certified(page, "<b>offer⟨U+202E⟩.html"), "Download").click()
+    assert started.value.path().read_text() == HOSTILE and "\u202e" not in started.value.suggested_filename
+    assert_sound(page)
+    direct = page.request.get(f"{office.url}files/ann/{sha256(HOSTILE.encode()).hexdigest()}").headers
+    assert (direct["content-type"], direct["content-disposition"]) == (
+        "application/octet-stream",
+        "attachment",
+    )
+    assert "has no file" in page.request.get(f"{office.url}files/ann/{'0' * 64}").json()["message"]
 
 
 def test_held_posts_and_their_decisions(office, page):

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import pytest
 
-from real import BIN, ok, refusal, run, up
+from real import BIN, ok, refusal, up
 
 DATA = bytes(range(256)) * 2000
 HASH = sha256(DATA).hexdigest()

@@ -33,7 +33,7 @@ MODULES = {
 
 HANDED_OUT = {
     "sharness.Cluster": "dir agents registry router connect",
-    "sharness.HarnessEndpoint": "send messages",
+    "sharness.HarnessEndpoint": "send messages upload save download",
     "sharness_sim.Incident": None,
     "sharness_sim.Reenactment": None,
     "sharness_protocol.institutions.proofs.Comparison": None,

@@ -13,7 +13,8 @@ DATA = Random(0).randbytes(2 * limits.FILE_CHUNK_BYTES + 1)
 
 
 @pytest.mark.parametrize("size", [0, limits.FILE_CHUNK_BYTES, len(DATA)])
-def test_a_file_arrives(size):
+@pytest.mark.parametrize("backend", ["trio", "asyncio"])
+def test_a_file_arrives(size, backend):
     got = []
 
     async def ann(endpoint):
@@ -30,8 +31,8 @@ def test_a_file_arrives(size):
 
     def setup(model):
         cluster = sim.Cluster(model, ["ann", "ben"])
-        cluster.agent("ann", ann)
-        cluster.agent("ben", ben)
+        cluster.agent("ann", ann, backend=backend)
+        cluster.agent("ben", ben, backend=backend)
 
     assert not run(setup, 0, "mixed")[0].finding
     assert got == [("application/pdf", DATA[:size])]

@@ -6,6 +6,7 @@ The secret is the first step of every path. A cookie would not do: browsers send
 import hmac
 import logging
 import secrets
+import tempfile
 from importlib.resources import files
 
 import msgspec
@@ -21,7 +22,7 @@ from ..cluster.lifetime import ungrouped
 from ..cluster.listening import binding
 from ..errors import ClusterError, EndpointError
 from ..serving.connections import ClientStream, serve_connections
-from ..serving.http import Asgi, Receive, Send, respond, serve_http
+from ..serving.http import Asgi, Receive, Send, respond, serve_http, start_download
 from ..state.folders import StateFolder
 from .page_calls import PageCalls
 
@@ -80,12 +81,27 @@ class _Site:
                 elif path.startswith("api/"):
                     status, result = await self._call(path.removeprefix("api/"), scope, receive)
                     await answer(status, "application/json", msgspec.json.encode(result))
+                elif path.startswith("files/"):
+                    try:
+                        await self._download(path.removeprefix("files/"), send)
+                    except (EndpointError, ClusterError, Failure) as error:
+                        await answer(400, "application/json", msgspec.json.encode({"message": str(error)}))
                 elif (name := path or "index.html") in self._files:
                     await answer(200, _KINDS.get(name.rpartition(".")[2], "text/plain"), self._files[name])
                 else:
                     await answer(404, "text/plain", b"The console has no such page.\n")
 
             await serve_http(stream, app)
+
+    async def _download(self, path: str, send: Send) -> None:
+        """By way of a nameless file, so that the browser gets nothing until the hash is known to be right."""
+        with tempfile.TemporaryFile() as file:
+            await self._calls.save_file(path, file)
+            await start_download(send, file.tell())
+            file.seek(0)
+            while piece := file.read(limits.FILE_CHUNK_BYTES):
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await send({"type": "http.response.body"})
 
     def _use_ticket(self, key: str) -> bool:
         if valid := _same(key, self.ticket):

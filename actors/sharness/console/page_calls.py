@@ -1,7 +1,7 @@
 """What the page can ask for: how the folder stands, an agent's owner tools, a send, and its policy."""
 
 import hashlib
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 import trio
@@ -12,6 +12,7 @@ from sharness_protocol.core.failures import Failure
 
 from ..attention.folder_watch import FolderWatch
 from ..client import ConnectError, Sent, connect
+from ..client.http_files import HttpFiles
 from ..state.manifest import choose_agent
 from ..tools.toolkit import JsonObject
 from .policy_calls import POLICY_CALLS
@@ -42,7 +43,13 @@ class PageCalls:
             return await trio.to_thread.run_sync(
                 POLICY_CALLS[what], self._watch.folder.agent(name), arguments
             )
-        return _spell_data(await self._watch.call(name, what, arguments))
+        return _spell_data(await self._watch.call(name, what, arguments), name)
+
+    async def save_file(self, path: str, to: IO[bytes]) -> None:
+        """`path` is an agent's name, a slash and the file's hash."""
+        typed, _, sha256 = path.partition("/")
+        agent = self._watch.agent(choose_agent(typed, list(self._watch.standings)))
+        await HttpFiles(agent.ws_url, agent.owner_token).save(sha256, to, timeout=limits.CONSOLE_SEND_WAIT)
 
     async def _state(self, known: object) -> JsonObject:
         """It waits a while for the state to differ from the version that is `known`."""
@@ -79,21 +86,23 @@ class PageCalls:
             raise Failure("unavailable", f"the endpoint of {name} did not answer") from None
 
 
-def _spell_data(result: Any) -> Any:
+def _spell_data(result: Any, agent: str) -> Any:
     """Give each data part as `json` text. A browser would round its large numbers, and reorder its keys."""
     if isinstance(result, list):
-        return list(map(_spell_data, result))
+        return [_spell_data(item, agent) for item in result]
     if not isinstance(result, dict):
         return result
     return {
-        key: list(map(_spell_part, value))
+        key: [_spell_part(part, agent) for part in value]
         if key == "content" and isinstance(value, list)
-        else _spell_data(value)
+        else _spell_data(value, agent)
         for key, value in result.items()
     }
 
 
-def _spell_part(part: Any) -> Any:
+def _spell_part(part: Any, agent: str) -> Any:
+    if isinstance(part, dict) and part.get("type") == "file":
+        return part | {"agent": agent}  # whom the page asks for it
     if not (isinstance(part, dict) and part.get("type") == "data" and "value" in part):
         return part
     line = msgspec.json.format(msgspec.json.encode(part["value"]), indent=0)

@@ -23,6 +23,14 @@ export async function post(path, body = {}) {
   return answer;
 }
 
+/** Resolves to a file's bytes, with a type that no browser renders. */
+export async function fetchFile(agent, sha256) {
+  const response = await fetch(`files/${agent}/${encodeURIComponent(sha256)}`).catch(() => {});
+  if (!response || response.status === 403) throw new Error(STOPPED);
+  if (!response.ok) throw new Error((await response.json()).message);
+  return response.blob();
+}
+
 export const call = (agent, tool, body) => post(`${agent}/${tool}`, body);
 
 export const isUp = (agent) => !state.lost && Boolean(state.agents[agent]?.cursor);

@@ -1,6 +1,8 @@
 // A post's parts, as text and nothing else: no markup, and no links.
 
+import { fetchFile } from "./api.js";
 import { fill, h } from "./dom.js";
+import { action, offerDownload } from "./widgets.js";
 
 const FOLD_CHARACTERS = 1500;
 const FOLD_LINES = 24;
@@ -16,6 +18,7 @@ function block(part, text) {
     h("strong", h("bdi", part.name)),
     h("span", kind),
     h("code", { title: "SHA-256" }, part.sha256),
+    action("Download", async () => offerDownload(await fetchFile(part.agent, part.sha256), part.name), "plain"),
   );
 }
 

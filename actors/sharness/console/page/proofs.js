@@ -4,7 +4,7 @@ import { call, link } from "./api.js";
 import { card } from "./cards.js";
 import { content } from "./content.js";
 import { fill, h } from "./dom.js";
-import { dialog, empty, facts, field, plural, prose, screen, title, toast, when } from "./widgets.js";
+import { dialog, empty, facts, field, offerDownload, plural, prose, screen, title, toast, when } from "./widgets.js";
 
 const POSTS_SHOWN = 100;
 
@@ -24,12 +24,8 @@ export async function exportProof(agent, address, postId) {
         error.message = "this conversation is too long to export here: use `sharness proof`";
       throw error;
     });
-    const href = URL.createObjectURL(new Blob([proof], { type: "application/json" }));
-    h("a", {
-      href,
-      download: `proof-${postId?.slice(-8) ?? title(address, agent).replaceAll(", ", "-").slice(0, 80)}.json`,
-    }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60000);
+    const name = `proof-${postId?.slice(-8) ?? title(address, agent).replaceAll(", ", "-").slice(0, 80)}.json`;
+    offerDownload(new Blob([proof], { type: "application/json" }), name);
     const rules = Object.values(withheld);
     const lacking = rules.length ? ` The policy kept out ${plural(rules.length, "post")} (${rules[0]}).` : "";
     toast(`Exported a proof of ${plural(posts, "post")}.${lacking}`, rules.length > 0);

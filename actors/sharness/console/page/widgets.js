@@ -102,6 +102,12 @@ export const searchBox = (label, oninput) =>
 addEventListener("hashchange", () => fill(document.getElementById("toasts")));
 
 /** A failure stays until it is dismissed, another comes, or the screen changes. */
+export function offerDownload(blob, name) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
 export function toast(text, failed = false) {
   const close = h("button.plain", { "aria-label": "Dismiss", onclick: () => note.remove() }, "×");
   const note = h(`div.toast.${failed ? "bad" : ""}`, h("span", prose(text)), close);
