@@ -64,6 +64,28 @@ async def test_files_of_any_size_arrive_and_can_be_passed_on(tmp_path):
             await bob.send("agent:alice", [sent[0] | {"sha256": "1" * 64}])
 
 
+async def test_a_file_is_saved_where_its_path_says_and_keeps_its_readers(tmp_path, monkeypatch):
+    (shared := tmp_path / "home/shared").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(shared.parent))
+    async with agents(tmp_path, "alice") as (a,), a.connect() as alice:
+        part = await alice.upload(b"new", name="site visit.MKV")
+        assert part["media_type"] == "video/x-matroska"
+        await alice.save(part, saved := tmp_path / "saved")
+        assert saved.stat().st_mode & 0o777 == 0o600
+        saved.chmod(0o754)
+        await alice.save(part, saved)
+        assert saved.stat().st_mode & 0o777 == 0o644
+
+        found = SimpleNamespace(mcp_url=f"http://127.0.0.1:{a.port}/mcp", runtime_token=a.tokens.runtime)
+        folder = FileFolder(shared, lambda: found)
+        assert await reason(alice.save(part, f"{shared}/quotes/")) == "invalid_path"
+        for path in "quotes/", "~/quote":
+            assert await reason(folder.save(part["sha256"], path)) == "invalid_path"
+        assert await folder.save(part["sha256"], "~/shared/quote") == shared / "quote"
+        assert (await folder.upload("~/shared/quote"))["sha256"] == part["sha256"]
+        assert list(shared.iterdir()) == [shared / "quote"]
+
+
 async def test_the_routes_are_guarded_and_a_download_is_never_a_page(tmp_path, monkeypatch):
     async with agents(tmp_path, "alice") as (alice,), web(alice) as http:
         page, html = b"<script>alert(1)</script>", {"Content-Type": "Text/HTML; charset=utf-8"}

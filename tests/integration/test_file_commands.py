@@ -28,6 +28,7 @@ def test_a_file_is_sent_found_saved_and_proven(cluster, tmp_path):
     ok(cluster.run("file", *bob, HASH, "-o", saved := tmp_path / "saved"))
     assert "has no file" in refusal(cluster.run("file", *bob, "0" * 64, "-o", saved))
     assert saved.read_bytes() == DATA
+    assert "is a folder" in refusal(cluster.run("file", *bob, HASH, "-o", f"{tmp_path}/plans/"))
 
     text = cluster.tool("bob", "export_proof", address="agent:alice", as_text=True)["proof"]
     (proof := tmp_path / "proof.json").write_text(json.dumps(json.loads(text), sort_keys=True))

@@ -14,6 +14,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
 from ..client.http_files import HttpFiles
+from ..client.transfers import check_names_a_file
 from ..errors import HOW_TO_START, ClusterError, EndpointError
 from ..state.manifest import Agent
 from ..tools.file_tools import Sha256
@@ -40,6 +41,7 @@ class FileFolder:
                 )
 
     async def save(self, sha256: str, path: str) -> Path:
+        check_names_a_file(path)
         with self._parent(path, make=True) as (parent, name):
             descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
             try:
@@ -50,7 +52,7 @@ class FileFolder:
             except BaseException:
                 os.unlink(name, dir_fd=parent)
                 raise
-        return self._root / path
+        return self._root / os.path.expanduser(path)
 
     def _files(self) -> HttpFiles:
         agent = self._find()
@@ -60,7 +62,7 @@ class FileFolder:
     def _parent(self, path: str, *, make: bool) -> Iterator[tuple[int, str]]:
         """Links are resolved first, and then none is followed, so one that is swapped in leads nowhere."""
         try:
-            real = Path(os.path.realpath(self._root / path))
+            real = Path(os.path.realpath(self._root / os.path.expanduser(path)))
             if self._root not in real.parents:
                 raise Failure("invalid_path", f"{path[:200]!a} is not inside {self._root}")
             *folders, name = names = real.relative_to(self._root).parts

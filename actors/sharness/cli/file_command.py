@@ -16,7 +16,7 @@ def file(
     sha256: str,
     /,
     *,
-    output: Annotated[Path, Parameter(alias="-o", allow_leading_hyphen=True)],
+    output: Annotated[str, Parameter(alias="-o", allow_leading_hyphen=True)],
     timeout: Seconds = 30,
     owner: Owner = NO_OPTIONS,
 ) -> None:
@@ -35,13 +35,13 @@ def file(
 
     from ..client.http_files import HttpFiles
 
-    piped = str(output) == "-"
+    piped = output == "-"
     if piped and sys.stdout.isatty():
         raise ClusterError("a peer's bytes could take over this terminal: pipe them, or give -o a path")
-    if output.expanduser().is_dir() and not piped:
+    if Path(output).expanduser().is_dir() and not piped:
         raise ClusterError(f"{output} is a folder: add a name of your own choice")
     _, agent = owner.found
     files = HttpFiles(agent.ws_url, agent.runtime_token)
     asyncio.run(files.save(sha256, sys.stdout.buffer if piped else output, timeout=timeout))
     if not piped:
-        owner.report({"file": str(output)}, printable(f"Saved {output}"))
+        owner.report({"file": output}, printable(f"Saved {output}"))

@@ -40,6 +40,12 @@ def _types() -> "MimeTypes":
     table.add_type("text/markdown", ".md")
     table.add_type("image/webp", ".webp")
     table.add_type("application/gzip", ".gz")
+    table.add_type("video/x-matroska", ".mkv")
+    table.add_type("video/x-m4v", ".m4v")
+    table.add_type("video/x-ms-wmv", ".wmv")
+    table.add_type("audio/mp4", ".m4a")
+    table.add_type("audio/flac", ".flac")
+    table.add_type("audio/ogg", ".ogg")
     return table
 
 
@@ -51,6 +57,12 @@ def describe(name: str, media_type: str | None) -> Part:
 
 def too_large() -> Failure:
     return Failure("too_large", f"a file has at most {limits.FILE_BYTES // limits.MIB} MiB: split it up")
+
+
+def check_names_a_file(path: str | os.PathLike[str]) -> None:
+    """`Path` drops a last slash, so `quotes/` would become a file called `quotes`."""
+    if (typed := os.fspath(path)).endswith("/"):
+        raise Failure("invalid_path", f"{typed[:200]!a} is a folder: add a name of your own choice")
 
 
 class Transfers(ABC):
@@ -160,6 +172,7 @@ def _written_whole(to: Place) -> Iterator[IO[bytes]]:
     if not isinstance(to, str | os.PathLike):
         yield to
         return
+    check_names_a_file(to)
     path = Path(to).expanduser()
     if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
         with path.open("wb") as opened:
@@ -172,6 +185,8 @@ def _written_whole(to: Place) -> Iterator[IO[bytes]]:
     try:
         with open(descriptor, "wb") as opened:
             yield opened
+            if path.exists():  # whoever could read the old one still can, but a peer's bytes are no program
+                os.fchmod(descriptor, path.stat().st_mode & 0o666)
             opened.flush()
             os.fsync(descriptor)
         os.replace(draft, path)
