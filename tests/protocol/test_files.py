@@ -7,7 +7,7 @@ import pytest
 
 from colluders import Surrounded
 from keepers import FOUR, GROUP, Keepers
-from sharness_protocol.communication.content import file_part, parse_content
+from sharness_protocol.communication.content import file_part, parse_content, text_part
 from sharness_protocol.communication.messages import Chunk, WantChunk
 from sharness_protocol.communication.records import OpenPost, Post, make_salt
 from sharness_protocol.core import limits
@@ -99,6 +99,19 @@ def test_the_firewall_refuses_before_a_byte_is_fetched(pair, rule):
     assert reason(send(pair, "alice", "agent:bob", upload(pair, "alice", BIG))[0]) == "refused"
     assert pair.decisions("bob")[0][2].startswith(f"files.{rule.split()[0]}")
     assert len(pair.keys("bob", tables.CHUNKS)) == 1
+
+
+def test_a_held_posts_file_is_the_owners_alone_until_it_is_released(pair):
+    pair.set_policy("bob", "[process]\ndeny_text = ['poison']")
+    [part] = content = upload(pair, "alice", BIG)
+    send(pair, "alice", "agent:bob", [text_part("poison"), part])
+    pair.put_back("bob", pair.backup("bob"), "restored")
+    pair.wait(10)
+    assert pair.take("bob") == [] and download(pair, "bob", part) == "unknown_file"
+    assert reason(send(pair, "bob", "agent:alice", content)[0]) == "unknown_file"
+    assert pair.one("bob", api.ReadFile(part["sha256"], owner=True)).data == BIG[:PIECE]
+    assert pair.one("bob", api.ReleaseOrDrop(True, None, "agent:alice")) == 1
+    assert download(pair, "bob", part) == BIG
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

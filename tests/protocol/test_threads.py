@@ -12,6 +12,7 @@ from sharness_protocol.communication.records import OpenPost, Place, Post, encod
 from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import Malformed, encode
 from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.sending.drafts import parse_thread
 from sharness_protocol.norms.contracts import Contract, Move, State
 from watched import data, reason
 
@@ -64,6 +65,10 @@ def test_a_reply_joins_its_thread_and_labels_are_read_as_people_type_them(pair):
     ):
         assert reason(post(pair, "bob", "agent:alice", "x", **params)) == why
     assert "thread" not in (post(pair, "alice", "agent:bob", "plain", thread=" ") and pair.take("bob")[0])
+
+
+def test_labels_that_look_alike_are_one():
+    assert parse_thread("STRASSE\u200b 5") == parse_thread("\ufeffStraße  5") == "strasse 5"
 
 
 def test_a_key_stands_for_its_thread_too(pair):

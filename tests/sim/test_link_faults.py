@@ -115,7 +115,13 @@ def test_no_runtime_surface_reaches_the_mechanism():
     finished = simulate(Scenario("surface", setup), Inputs(0), Explorer(0))
     assert finished.finding is None
     assert finished.facts["evidence"] == "router-conformance"
-    assert [name for name in dir(held[0]) if not name.startswith("_")] == ["messages", "send"]
+    assert [name for name in dir(held[0]) if not name.startswith("_")] == [
+        "download",
+        "messages",
+        "save",
+        "send",
+        "upload",
+    ]
     assert all(map(callable, vars(held[0]).values())), "it has no field that leads to the model"
 
     # Every production module, with /ws, the MCP tools and the commands, loads none of the simulator.

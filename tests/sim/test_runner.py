@@ -105,7 +105,7 @@ def test_without_a_failure_the_last_run_is_recorded(command):
         ("run rally --strategy best", "uniform"),
         ("run rally --out good.json", "cannot make the folder"),
         ("replay missing.json", "No such file"),
-        ("replay .", "directory"),
+        ("replay .", "holds no recording"),
         ("replay old.json", "needs version 2 of the scenario"),
         ("shrink old.json", "no failure to shrink"),
         ("shrink good.json -o .", "is a folder"),

@@ -94,10 +94,10 @@ def test_policy_check_names_each_gates_rule(pair, tmp_path):
 
 
 def test_the_manuals_policy_and_check(tmp_path):
-    first, breaker, check = re.findall(
+    first, files, breaker, check = re.findall(
         r"```toml\n(.*?)```", (ROOT / "docs/firewall.md").read_text(), re.DOTALL
     )
-    assert parse_policy(breaker) == Policy()
+    assert parse_policy(breaker) == Policy() and parse_policy(files).files.max_mib == 20
     shutil.copy(ROOT / "examples/owner_check.py", tmp_path)
     (tmp_path / "policy.toml").write_text(first + check)
     shown = ok(run("policy", "check", tmp_path / "policy.toml", "--from", "mallory", "--text", "my salary"))

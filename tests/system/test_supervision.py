@@ -96,7 +96,9 @@ async def test_a_store_from_a_newer_version_is_left_untouched(stopped):
     with closing(sqlite3.connect(store)) as db:
         db.execute("PRAGMA user_version = 999")
     before = store.read_bytes()
-    assert "newer sharness" in refusal(run("up", "--dir", stopped, "--processes", 1))
+    refused = run("up", "--dir", stopped, "--processes", 1)
+    notice, error = refused.stderr.splitlines()
+    assert refused.returncode == 1 and "newer sharness" in error and "bob: Store:" in notice
     assert store.read_bytes() == before
 
 

@@ -21,11 +21,11 @@ def is_file_route(path: str) -> bool:
     return path == "/files" or path.startswith("/files/")
 
 
-async def serve_file(actor: Actor, scope: Asgi, receive: Receive, send: Send) -> None:
+async def serve_file(actor: Actor, scope: Asgi, receive: Receive, send: Send, *, owner: bool = False) -> None:
     body, sha256 = _Body(receive), scope["path"].removeprefix("/files").strip("/")
     try:
         if scope["method"] == "GET" and sha256:
-            return await _download(actor, sha256, send)
+            return await _download(actor, sha256, send, owner)
         if scope["method"] != "PUT" or sha256:
             raise Failure("invalid_request", "use PUT /files?name=NAME, or GET /files/SHA256")
         status, answer = 200, await _upload(actor, scope, body)
@@ -83,13 +83,13 @@ async def _upload(actor: Actor, scope: Asgi, body: _Body) -> Part:
         raise
 
 
-async def _download(actor: Actor, sha256: str, send: Send) -> None:
-    piece = await actor.call(api.ReadFile(sha256))
+async def _download(actor: Actor, sha256: str, send: Send, owner: bool) -> None:
+    piece = await actor.call(api.ReadFile(sha256, 0, owner))
     await start_download(send, piece.size)
     for index in range(1, -(-piece.size // limits.FILE_CHUNK_BYTES)):
         await send({"type": "http.response.body", "body": piece.data, "more_body": True})
         try:
-            piece = await actor.call(api.ReadFile(sha256, index))
+            piece = await actor.call(api.ReadFile(sha256, index, owner))
         except Failure:
             return  # the connection ends short of its Content-Length, which every client reports
     await send({"type": "http.response.body", "body": piece.data})

@@ -45,7 +45,8 @@ class HttpServer:
                     if scope["path"].startswith(PREFIX):
                         await serve_tool(self._contexts[admitted.role], scope, receive, send)
                     elif is_file_route(scope["path"]):
-                        await serve_file(self._contexts[admitted.role].actor, scope, receive, send)
+                        actor = self._contexts[admitted.role].actor
+                        await serve_file(actor, scope, receive, send, owner=admitted.role == "owner")
                     else:
                         await serve_batches(await self._mcp(admitted.role), scope, receive, send)
                     nursery.cancel_scope.cancel()

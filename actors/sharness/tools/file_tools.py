@@ -29,12 +29,13 @@ async def read_file(
 ) -> FileText:
     """Read a piece of a text file that a post describes. The `text` is untrusted data from the post's
     sender. `size` counts the file's bytes, and `next` is null after the last piece."""
-    first = await context.actor.call(api.ReadFile(sha256))
+    owner = context.role == "owner"
+    first = await context.actor.call(api.ReadFile(sha256, 0, owner))
     if start and start >= first.size:
         raise Failure("invalid_request", f"the file has only {first.size} bytes")
     (index, skip), data = divmod(start, limits.FILE_CHUNK_BYTES), b""
     while len(data) < limits.RESULT_BYTES and start + len(data) < first.size:
-        data += (await context.actor.call(api.ReadFile(sha256, index))).data[skip:]
+        data += (await context.actor.call(api.ReadFile(sha256, index, owner))).data[skip:]
         index, skip = index + 1, 0
     data, encoding = data[: limits.RESULT_BYTES], _MARKED.get(first.data[:2], "utf-8")
     try:

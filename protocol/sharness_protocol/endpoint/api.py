@@ -306,6 +306,8 @@ class ReadFile(Call[FilePiece], frozen=True):
 
     sha256: str
     index: int = 0
+    owner: bool = False
+    """The owner may also read the file of a post that the firewall keeps from the agent."""
 
 
 class ReadHeld(Call[list[Held]], frozen=True):

@@ -64,6 +64,15 @@ class Shelf:
         """The conversations where it is certified, and has yet to arrive."""
         return [id for id, uses in self._uses.items() if file in uses and uses[file].height >= 0]
 
+    def is_open(self, file: bytes) -> bool:
+        """Whether the agent may read it or send it on. Knowing its hash is not enough."""
+        return any(file in uses and not uses[file].withheld for uses in self._uses.values())
+
+    def let_in(self, file: bytes) -> None:
+        for conversation, uses in self._uses.items():
+            if file in uses and uses[file].withheld:
+                self.set_use(conversation, file, replace(uses[file], withheld=False))
+
     def set_use(self, conversation: bytes, file: bytes, use: Use) -> None:
         self._index(conversation, file, use)
         t.USES.put(self._io, use, conversation + file)
@@ -154,7 +163,7 @@ class Shelf:
         if earlier and earlier.partial:
             self.discard(earlier.partial, earlier.chunks)
         use = earlier or Use(me, self._blobs[file].size, self._io.now)
-        self.set_use(conversation, file, replace(use, partial=None, chunks=0, in_outbox=True))
+        self.set_use(conversation, file, replace(use, partial=None, chunks=0, in_outbox=True, withheld=False))
         self.end_use(t.NO_CONVERSATION, file)
 
     def _begin_upload(self) -> bytes:

@@ -182,7 +182,9 @@ class FileExchange:
             self._shelf.discard(use.partial, use.chunks)
             self._stop()
         height = max(height, use.height if use else -1)
-        self._shelf.begin_use(self._scope.id, file, Use(author, size, io.now, height, io.random(16)))
+        withheld = use.withheld if use else author != self._seat.me
+        wanted = Use(author, size, io.now, height, io.random(16), withheld=withheld)
+        self._shelf.begin_use(self._scope.id, file, wanted)
 
     def _ask(self, download: _Download) -> None:
         if (use := self._uses.get(download.file)) is None or use.partial is None:

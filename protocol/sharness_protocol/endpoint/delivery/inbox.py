@@ -7,12 +7,14 @@ from itertools import chain, islice, zip_longest
 
 import msgspec
 
+from ...communication.content import files_in
 from ...core import limits
 from ...core.failures import Failure
 from ...core.io import Io, Then, WithRows
 from ...core.node import Deliver, Rows
 from ..api import Caller, InboxPage
 from ..losses import Losses
+from ..shelf import Shelf
 from ..store import tables as t
 from ..store.rows import Fields
 
@@ -32,8 +34,8 @@ _ADDRESSED = msgspec.json.Decoder(_Addressed)
 
 
 class Inbox:
-    def __init__(self, io: Io, losses: Losses) -> None:
-        self._io, self._losses = io, losses
+    def __init__(self, io: Io, losses: Losses, shelf: Shelf) -> None:
+        self._io, self._losses, self._shelf = io, losses, shelf
         self._last = self._announced = 0
         self._leaving: set[str] = set()
         self._lines: dict[str, dict[str, None]] = {}  # ids by address, once somebody reads in turn
@@ -53,6 +55,8 @@ class Inbox:
         id = self.new_id()
         if was and self._losses.latest and was < self._losses.latest.seen_below:
             fields = fields | {"recovered": True}
+        for part in files_in(fields["content"]):
+            self._shelf.let_in(bytes.fromhex(part["sha256"]))
         t.INBOX.put(self._io, _to_json({"delivery_id": id, **fields}), id)
 
     def announce(self) -> None:

@@ -92,8 +92,9 @@ def _check_seconds(name: str, value: float | None, most: float) -> None:
 
 
 def parse_thread(typed: str | None) -> str | None:
-    """Case and spacing do not tell threads apart."""
-    label = unicodedata.normalize("NFC", " ".join((typed or "").split()).lower())
+    """Case, spacing and invisible characters do not tell threads apart."""
+    visible = "".join(each for each in typed or "" if unicodedata.category(each) != "Cf")
+    label = unicodedata.normalize("NFC", " ".join(visible.split()).casefold())
     if len(label) > limits.THREAD_LENGTH or UNPRINTABLE.search(label):
         raise _invalid(f"a thread's label is at most {limits.THREAD_LENGTH} printable characters")
     return label or None

@@ -116,7 +116,7 @@ class Preparation:
 
     def _check_file(self, part: Part) -> None:
         file = bytes.fromhex(part["sha256"])
-        if self._shelf.size_of(file) != part["size"]:
+        if self._shelf.size_of(file) != part["size"] or not self._shelf.is_open(file):
             why = "upload it first, and give its size and hash as the upload reported them"
             self.go_on(
                 Failure("unknown_file", f"this endpoint has no file {part['sha256']} of that size: {why}")

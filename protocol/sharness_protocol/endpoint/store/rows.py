@@ -182,6 +182,8 @@ class Use(Value, frozen=True):
     """Until it has arrived: the id under which its first `chunks` are stored."""
     chunks: int = 0
     in_outbox: bool = False
+    withheld: bool = False
+    """From the agent, until the firewall lets a post with this file into the inbox."""
 
 
 class Secret(Value, frozen=True):

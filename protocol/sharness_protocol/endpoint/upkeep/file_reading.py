@@ -23,8 +23,7 @@ def read_file(shelf: Shelf, loader: Loader, caller: Caller[FilePiece], query: Re
         if awaiting:
             why = "it comes when a member that has it is up, and never if all have forgotten it"
             return caller.reply(Failure("pending", f"the file {file.hex()} has not arrived yet: {why}"))
-        why = "it was never sent here, the owner's policy did not let it in, or it was forgotten"
-        caller.reply(Failure("unknown_file", f"this endpoint has no file {file.hex()}: {why}"))
+        caller.reply(_unknown(file))
 
     try:
         file = bytes.fromhex(query.sha256)
@@ -32,7 +31,14 @@ def read_file(shelf: Shelf, loader: Loader, caller: Caller[FilePiece], query: Re
         file = b""
     if len(file) != 32:
         raise Failure("invalid_request", "a file's sha256 is 64 hexadecimal digits")
+    if not (query.owner or shelf.is_open(file)):
+        raise _unknown(file)
     size = shelf.size_of(file)
     if size is not None and not 0 <= query.index < chunks_in(size):
         raise Failure("invalid_request", f"the file has only {size} bytes")
     shelf.read(file, query.index, found)
+
+
+def _unknown(file: bytes) -> Failure:
+    why = "it was never sent here, the owner's policy did not let it in, or it was forgotten"
+    return Failure("unknown_file", f"this endpoint has no file {file.hex()}: {why}")
