@@ -26,6 +26,7 @@ from .targets import COLUMNS, rows
 Part = Literal[
     "latency",
     "throughput",
+    "recording",
     "fairness",
     "round-trips",
     "far-throughput",
@@ -44,6 +45,7 @@ Part = Literal[
 _PARTS: dict[str, Callable[[Scale], Coroutine[None, None, Figures]]] = {
     "latency": sending.latency,
     "throughput": sending.throughput,
+    "recording": sending.recording,
     "fairness": sending.fairness,
     "round-trips": distance.round_trips,
     "far-throughput": distance.throughput,

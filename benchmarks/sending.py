@@ -79,6 +79,24 @@ async def _sharness_round(
             extras["endpoint_mib"].append(max(map(cluster.memory_mib, ("alice", "bob"))))
 
 
+async def recording(scale: Scale) -> Figures:
+    """Posts a second between two members in each round, by the number in flight, recorded and not."""
+    rates: dict[int, dict[str, list[float]]] = {lanes: {"off": [], "on": []} for lanes in _IN_FLIGHT}
+    kib_per_post = []
+    for _ in range(scale.rounds):
+        for name, options in ("off", ()), ("on", ("--record",)):
+            with scratch() as folder:
+                async with up(folder, "alice", "bob", *options) as cluster, cluster.connect("alice") as alice:
+                    send = partial(alice.send, "agent:bob")
+                    await rate(send, _IN_FLIGHT[0], scale.seconds / 4)  # to warm up
+                    for lanes, figures in rates.items():
+                        figures[name].append(await rate(send, lanes, 2 * scale.seconds))
+                    if options:
+                        size = sum(file.stat().st_size for file in (folder / "recordings").iterdir())
+                        kib_per_post.append(size / 1024 / alice.sent)
+    return {"per_second": rates, "kib_per_post": kib_per_post}
+
+
 async def fairness(scale: Scale) -> Figures:
     """Every member of a group keeps 16 posts in flight. How many does each get certified?"""
     members, seconds = names(scale.authors), 2 * scale.rounds * scale.seconds

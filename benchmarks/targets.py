@@ -64,6 +64,17 @@ def _throughput(figures: Figures) -> Iterator[Row]:
     yield _judge("Endpoint memory, after 256 in flight", max(figures["endpoint_mib"]), "under", 120, " MiB")
 
 
+def _recording(figures: Figures) -> Iterator[Row]:
+    for lanes, rounds in figures["per_second"].items():
+        on, off = rounds["on"], rounds["off"]
+        detail = f"{number(median(on))} against {number(median(off))} posts/s"
+        what = f"{lanes} in flight, rate lost to `--record`"
+        yield _judge(what, 100 * (1 - _ratio(on, off)), "under", 10, "%", detail)
+    yield Row(
+        "Recordings of all four actors, for each post", f"{number(median(figures['kib_per_post']))} KiB"
+    )
+
+
 def _fairness(figures: Figures) -> Iterator[Row]:
     posts = figures["posts"]
     share = min(posts) * len(posts) / max(sum(posts), 1)
@@ -165,6 +176,7 @@ def _footprint(figures: Figures) -> Iterator[Row]:
 _ROWS: dict[str, Callable[[Figures], Iterator[Row]]] = {
     "latency": _latency,
     "throughput": _throughput,
+    "recording": _recording,
     "fairness": _fairness,
     "round-trips": _round_trips,
     "far-throughput": _far_throughput,

@@ -59,6 +59,10 @@ def test_round_trips_leave_out_work_and_a_group_is_judged_by_its_slowest_member(
         "round-trips": {"ms": {"25": {"delivery": 70, "send": 170}, "100": {"delivery": 222, "send": 620}}},
         "far-throughput": {"delay_ms": 100, "in_flight": 64, "per_second": 119},
         "far-group": {"delay_ms": 100, "wait_ms": [400, 1900, 400, 400]},
+        "recording": {
+            "per_second": {"16": {"on": [95], "off": [100]}, "256": {"on": [80], "off": [100]}},
+            "kib_per_post": [6],
+        },
         "crowd-first": crowd | {"first": True, "finished": 200},
         "crowd": crowd | {"first": False, "finished": 199},
     }
@@ -69,6 +73,8 @@ def test_round_trips_leave_out_work_and_a_group_is_judged_by_its_slowest_member(
     assert verdicts["Round trips to the Router for its send"] == ("3", "NO")
     assert verdicts["64 in flight, at 100 ms each way"] == ("119 posts/s", "NO")
     assert verdicts["4 all posting, at 100 ms each way: each one's wait"] == ("1.9 s", "NO")
+    assert verdicts["16 in flight, rate lost to `--record`"] == ("5%", "yes")
+    assert verdicts["256 in flight, rate lost to `--record`"] == ("20%", "NO")
     assert verdicts["CPU for 200 first posts at once, against 8 at a time"] == ("1.2x", "yes")
     assert verdicts["CPU for 200 posts at once, against 8 at a time"] == ("over 1.2x", "NO")
 
