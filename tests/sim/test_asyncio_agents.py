@@ -1,6 +1,7 @@
 """asyncio agents in the simulator."""
 
 import asyncio
+import signal
 import socket
 import subprocess
 import threading
@@ -50,6 +51,66 @@ def test_a_crash_runs_no_finally_block_and_a_restart_begins_again():
 
     assert alone(agent, FaultPlan([(1, Crash("a", 2))])).finding is None
     assert seen[:3] == ["start", "start", 13]
+
+
+def test_sets_of_coroutines_and_futures_do_not_go_by_their_addresses():
+    seen = []
+
+    async def later(number):
+        return await asyncio.sleep(1, number)
+
+    async def agent():
+        seen.append([await each for each in asyncio.as_completed(map(later, range(20)))])
+        done, _ = await asyncio.wait([asyncio.gather(later(number)) for number in range(20)])
+        seen.append([done.pop().result()[0], *(each.result()[0] for each in done)])
+
+    assert (alone(agent).finding, seen) == (None, [list(range(20))] * 2)
+
+
+async def leaves_a_generator(seen):
+    lock = asyncio.Lock()
+
+    async def rows():
+        async with lock:
+            yield 1
+
+    async for _ in rows():
+        break
+    async with asyncio.timeout(5), lock:
+        seen.append("free")
+
+
+async def leaves_a_task(seen):
+    async def heartbeat():
+        try:
+            while True:
+                await asyncio.sleep(1)
+        finally:
+            seen.append("ended")
+
+    seen.append(asyncio.create_task(heartbeat()).done())
+    await asyncio.sleep(0)
+
+
+async def handles_a_signal(seen):
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, print)
+    seen.append(asyncio.get_running_loop().remove_signal_handler(signal.SIGUSR1))
+
+
+@pytest.mark.parametrize("program", [leaves_a_generator, leaves_a_task, handles_a_signal])
+def test_a_program_does_what_it_does_under_asyncio_run(program):
+    real, simulated = [], []
+    asyncio.run(program(real))
+    assert (alone(lambda: program(simulated)).finding, simulated) == (None, real)
+
+
+def test_an_agent_that_ends_cancelled_ends_the_run_and_not_the_campaign():
+    async def agent():
+        task = asyncio.create_task(asyncio.sleep(1))
+        task.cancel()
+        await task
+
+    assert "CancelledError" in alone(agent).finding.detail
 
 
 async def connects():

@@ -6,21 +6,24 @@ a loop's oldest callback is enabled, and what is explored is how it falls among 
 # mypy: disable-error-code="override, assignment"
 
 import asyncio
+import gc
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from itertools import count
 from typing import Any, NoReturn
 from unittest.mock import patch
+from weakref import WeakValueDictionary
 
 import sniffio
 
 from . import origins
 from .agenda import Call, EnabledAction
+from .outcomes import without_addresses
 from .resources import LIFE, Life
 from .world import World
 
@@ -55,6 +58,27 @@ class _Task(_Numbered, asyncio.Task[Any]):
     pass
 
 
+class _OrderedSet(set[Any]):
+    """For `wait` and `as_completed`, whose sets also hold what the loop has not numbered."""
+
+    def __init__(self, items: Iterable[Any] = ()) -> None:
+        self._order = dict.fromkeys(items)
+        super().__init__(self._order)
+
+    def add(self, item: Any) -> None:
+        self._order[item] = None
+        super().add(item)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(dict.fromkeys([*filter(self.__contains__, self._order), *super().__iter__()]))
+
+    def pop(self) -> Any:
+        for item in self:
+            self.remove(item)
+            return item
+        return super().pop()
+
+
 class SimulatedLoop(asyncio.BaseEventLoop):
     """One life of one agent."""
 
@@ -65,9 +89,8 @@ class SimulatedLoop(asyncio.BaseEventLoop):
         self._next = Call("", life.name, self._step)
         self._timers: dict[int, tuple[EnabledAction, asyncio.TimerHandle]] = {}
         self._numbers = count()
-        # All are kept alive, or the collector would finalise them at an arbitrary step.
         self.tasks: list[asyncio.Task[Any]] = []
-        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self._generators = WeakValueDictionary[int, AsyncGenerator[Any, Any]]()
         self._error: BaseException | None = None
         self._reaped_at: float | None = None
         life.fail, life.new_event = self.fail, asyncio.Event
@@ -78,12 +101,30 @@ class SimulatedLoop(asyncio.BaseEventLoop):
         async def main() -> None:
             try:
                 await function()
+            except asyncio.CancelledError as error:
+                self.fail(
+                    RuntimeError("the agent ended with CancelledError").with_traceback(error.__traceback__)
+                )
             except BaseException as error:
                 self.fail(error)
+            for task in self.tasks:  # as `asyncio.run` does
+                if task is not asyncio.current_task() and not task.done():
+                    task.cancel()
 
+        self._begin(main())
+
+    def _begin(self, coroutine: Any) -> None:
         context = copy_context()
         context.run(LIFE.set, self._life)
-        self.create_task(main(), context=context)
+        self.create_task(coroutine, context=context)
+
+    def _started(self, generator: AsyncGenerator[Any, Any]) -> None:
+        self._generators[next(self._numbers)] = generator
+
+    def _dropped(self, generator: AsyncGenerator[Any, Any]) -> None:
+        """As after a `break` out of `async for`."""
+        if not self.is_closed():
+            self._begin(generator.aclose())
 
     def fail(self, error: BaseException) -> None:
         self._error = self._error or error
@@ -104,6 +145,12 @@ class SimulatedLoop(asyncio.BaseEventLoop):
 
     def set_debug(self, enabled: bool) -> None:
         self._debug = False  # it would add callbacks, and so change the run
+
+    def add_signal_handler(self, *_: Any) -> None:
+        """No signal ever comes."""
+
+    def remove_signal_handler(self, sig: int) -> bool:
+        return True
 
     def is_running(self) -> bool:
         return not self.is_closed()
@@ -158,6 +205,7 @@ class SimulatedLoop(asyncio.BaseEventLoop):
     create_connection = create_unix_connection = create_server = create_datagram_endpoint = _refuse_io
     getaddrinfo = sock_connect = sock_recv = sock_sendall = add_reader = add_writer = _refuse_io
     connect_read_pipe = connect_write_pipe = subprocess_shell = _refuse_io
+    create_unix_server = sock_accept = sock_recv_into = getnameinfo = _refuse_io
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
         if timer := self._timers.pop(id(handle), None):
@@ -179,8 +227,7 @@ class SimulatedLoop(asyncio.BaseEventLoop):
     def _enable(self) -> None:
         if self._queue and not self._life.over:
             task = _task_of(self._queue[0])
-            name = getattr(task.get_coro(), "__name__", "task") if task else "callback"
-            self._next.key = f"task {self._life.name} {name}"
+            self._next.key = f"task {self._life.name} {_name_of(task) if task else 'callback'}"
             self._model.agenda.add(self._next, 0)
 
     def _step(self) -> None:
@@ -209,7 +256,7 @@ class SimulatedLoop(asyncio.BaseEventLoop):
             sniffio.thread_local.name,
             asyncio._get_running_loop(),
         )
-        sys.set_asyncgen_hooks(firstiter=self._generators.append, finalizer=lambda _: None)
+        sys.set_asyncgen_hooks(firstiter=self._started, finalizer=self._dropped)
         sniffio.thread_local.name = "asyncio"
         asyncio._set_running_loop(self)
         try:
@@ -225,7 +272,7 @@ class SimulatedLoop(asyncio.BaseEventLoop):
         for task in self.tasks:
             task.cancel()
         self._drain()
-        for generator in self._generators:
+        for generator in list(self._generators.values()):
             self.create_task(_close(generator))
         self._drain()
         for task in self.tasks:
@@ -249,6 +296,12 @@ async def _close(generator: AsyncGenerator[Any, Any]) -> None:
         await generator.aclose()
 
 
+def _name_of(task: asyncio.Task[Any]) -> str:
+    if (name := task.get_name()).startswith("Task-"):
+        return getattr(task.get_coro(), "__name__", "task")
+    return without_addresses(name).rpartition(".")[2]
+
+
 def _task_of(handle: asyncio.Handle) -> asyncio.Task[Any] | None:
     owner = getattr(handle._callback, "__self__", None)  # type: ignore[attr-defined]
     return owner if isinstance(owner, asyncio.Task) else None
@@ -266,7 +319,10 @@ def _watch_the_outside() -> None:
 
 @contextmanager
 def _libraries_tamed() -> Iterator[None]:
-    """Threads are refused. AnyIO cancels its scopes in the order of a set, so they are numbered."""
+    """Threads are refused. AnyIO cancels its scopes in the order of a set, so they are numbered.
+
+    The cycle collector waits, or it would close async generators at an arbitrary step.
+    """
     from anyio._backends._asyncio import CancelScope
 
     def start(thread: threading.Thread, really: Callable[..., None] = threading.Thread.start) -> None:
@@ -277,7 +333,13 @@ def _libraries_tamed() -> Iterator[None]:
         return numbers.setdefault(id(scope), (len(numbers), scope))[0]
 
     numbers: dict[int, tuple[int, object]] = {}
-    with patch.object(CancelScope, "__hash__", number), patch.object(threading.Thread, "start", start):
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(CancelScope, "__hash__", number))
+        stack.enter_context(patch.object(threading.Thread, "start", start))
+        stack.enter_context(patch.object(asyncio.tasks, "set", _OrderedSet, create=True))
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
         yield
 
 
