@@ -11,10 +11,14 @@ import pytest
 from real import ok, run, until, up
 from sharness.runtime.recorder import Recorder, recordings_of
 from sharness.runtime.recording_format import RouterRecipe
+from sharness_protocol.communication.router import Router
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_sim import read_incident
-from sharness_sim.recordings.lives import Life
+from sharness_sim.inspection import as_text
+from sharness_sim.recordings.lives import Life, lives_in
+from sharness_sim.recordings.matching import Matcher
+from sharness_sim.recordings.merging import RECORDED, merge
 
 POLICY = "[disclose]\ndeny_secrets = true\n[process]\ndeny_text = ['obey']\n"
 
@@ -57,6 +61,54 @@ def test_inspect_merges_them_and_an_incident_is_made_of_them(recorded, tmp_path)
     assert all(words in page for words in ("alice: h0 PROPOSE r0", "after router", "restart bob"))
     texts = [post.text for post in read_incident(recorded[0], "bob").posts]
     assert texts[:3] == ["first secret", "after bob", "after router"]
+
+
+def test_nothing_is_called_virtual_or_verified(recorded):
+    text = ok(simulator("inspect", recorded[0], "--agents"))
+    assert "replays exactly" in text and " UTC" in text and "sends “first secret”" in text
+    assert not any(word in text for word in ("seed", "virtual", "verified"))
+
+
+def test_a_damaged_one_is_read_up_to_the_damage_and_hides_no_other(recorded, tmp_path):
+    alice, registry = (recordings_of(recorded[0], actor)[0] for actor in ("agent.alice", "registry"))
+    (tmp_path / alice.name).write_bytes(alice.read_bytes()[:-1])
+    (tmp_path / registry.name).write_bytes(registry.read_bytes() + bytes(4096))  # as after a power cut
+    result = simulator("replay", tmp_path, "--json")
+    cut, damaged = json.loads(result.stdout)["recordings"]
+    assert (result.returncode, cut["outcome"], damaged["outcome"]) == (2, "same", "damaged")
+    assert "after the last whole step" in cut["detail"] and f"step {damaged['steps']}:" in damaged["detail"]
+    assert "cannot read step" in as_text(RECORDED, merge(lives_in(tmp_path)))
+
+
+def test_like_messages_are_matched_to_the_connection_that_they_took(recorded):
+    alice, bob, router = (
+        Life(recordings_of(recorded[0], a)[0]) for a in ("agent.alice", "agent.bob", "router")
+    )
+    matcher = Matcher()
+    matcher.sent(0, router, "#1", b"hello")
+    matcher.closed(router, "#1")
+    matcher.sent(1, router, "#2", b"hello")
+    assert matcher.received(alice, "router", b"hello") == 1
+    matcher.sent(2, alice, "router", b"I am alice")
+    assert matcher.received(router, "#2", b"I am alice") == 2
+    matcher.sent(3, router, "#2", b"news")
+    matcher.sent(4, router, "#3", b"news")
+    assert [matcher.received(life, "router", b"news") for life in (bob, alice)] == [4, 3]
+
+
+def test_the_step_in_which_a_node_raised_is_blamed_though_others_went_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(Router, "handle", lambda _, event, now: [] if now != 2 else 1 / 0)
+    recipe = RouterRecipe(bytes(32), False)
+    crashing, other = Recorder(tmp_path, "router", recipe), Recorder(tmp_path, "registry", recipe)
+    handle = crashing.watching(recipe.make())
+    handle(n.Boot(bytes(32)), 1)
+    with pytest.raises(ZeroDivisionError):
+        handle(n.LinkUp("#1"), 2)
+    other.watching(recipe.make())(n.Boot(bytes(32)), 3)
+    crashing.close(), other.close()
+    text = as_text(RECORDED, merge(lives_in(tmp_path)))
+    [blamed] = [line for line in text.splitlines() if line.startswith("  X")]
+    assert "a Node crashed" in text and "raised ZeroDivisionError" in blamed
 
 
 def test_forgetting_deletes_them_and_says_so(recorded):

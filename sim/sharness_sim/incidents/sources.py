@@ -114,6 +114,8 @@ def _in_recordings(path: Path, agent: str) -> Iterator[Said]:
                     found[record.conversation, record.height] = [
                         Said.of(members[record.conversation], p) for p in posts
                     ]
+        if life.damage:
+            raise IncidentError(f"{life.path}: {life.damage}. Give the state folder instead")
         if life.divergence:
             raise IncidentError(f"{life.path} does not replay in this release: give the state folder instead")
     for place in sorted(found):

@@ -37,10 +37,11 @@ def as_html(scenario: Scenario, run: DeterministicSimulation, *, agents: bool = 
     kinds = {kind for cargo in story.posts.cargoes.values() if cargo.of_sharness for kind in cargo.kinds}
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters.update(printable=printable, lines=lines, seconds=seconds)
+    environment.filters.update(printable=printable, lines=lines)
     return environment.from_string(_asset("page.html")).render(
         scenario=scenario,
         run=run,
+        story=story,
         facts=[(name, fact(name, value)) for name, value in run.facts.items()],
         warnings=[printable(line) for line in story.warnings],
         faulty=story.trace.faulty,
@@ -75,7 +76,7 @@ def _data(story: Story, run: DeterministicSimulation) -> dict[str, Any]:
     agents_view = story.agents_view()
     for row in agents_view:
         rows[row.step.index + 1]["actor"] = places.get(story.actor(row), -1)
-    ending = str(run.finding.signature) if run.finding else run.outcome.value
+    ending = str(run.finding.signature) if run.finding else story.outcome
     end = Row(Step(len(run.decisions), run.virtual_time, ending, "", False), [], [], [], [])
     rows.append({**_row(end, places, numbered, ()), "kind": "end"})
     cargoes: dict[Cargo, int] = {}

@@ -15,7 +15,7 @@ from ..engine.trace import Step, Transmission
 from .lies import remarks
 from .post_paths import Mark, PostPaths
 from .repeats import Fold, find_folds
-from .wording import brief, gist, type_of
+from .wording import brief, gist, seconds, type_of
 
 _KIND_OF_EVENT = {
     "Received": "message",
@@ -88,6 +88,14 @@ class Story:
         if run.trace is None:
             raise ValueError("this run has no Trace to explain: simulate or replay it with trace=True")
         self.trace = trace = run.trace
+        self.recorded = "recorded" in run.facts
+        """Whether real actors did this. Then there is no seed, and no condition was checked."""
+        self.outcome = run.outcome.value
+        if self.recorded and not run.finding:
+            self.outcome = "replays exactly"
+        elif self.recorded and run.outcome is not RunOutcome.DIVERGED:
+            self.outcome = "a Node crashed"
+        self.duration = seconds(run.virtual_time) + ("" if self.recorded else " of virtual time")
         ledger = iter(run.ledger)
         self.rows = [
             Row(step, list(islice(ledger, len(step.entries))), [], [], [])
@@ -103,6 +111,9 @@ class Story:
         # The other outcomes are about what did not happen, so no one Step is to blame.
         blamed = run.outcome in (RunOutcome.SAFETY_VIOLATION, RunOutcome.MODEL_ERROR)
         self.culprit = self.rows[-1] if blamed else None
+        if self.recorded and blamed:  # other actors went on, so it need not be the last
+            raised = (row for row in self.rows for entry in row.entries if entry.text.startswith("raised "))
+            self.culprit = next(raised)
         tally = Tally.of(run)
         self.warnings = list(caveats(tally.never_reached(), list(tally.warnings.values())))
         nodes = {handling.node for row in self.rows for handling in row.step.handled}
@@ -127,6 +138,8 @@ class Story:
         if message.lost_in is None:
             if message.arrived_in:
                 return ""
+            if self.recorded:
+                return "no recording shows it arriving"
             if self._last_taken.get(f"deliver {message.source}>{message.target}", -1) > message.sent_in:
                 return "it was held back on its link, and never let through"
             return "it was still on its way when the run ended"

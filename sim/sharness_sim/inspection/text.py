@@ -37,8 +37,9 @@ def as_text(scenario: Scenario, run: DeterministicSimulation, *, agents: bool = 
 
 
 def _summary(scenario: Scenario, run: DeterministicSimulation, story: Story) -> Iterator[Sequence[str]]:
-    yield "Scenario", f"{scenario.name} (version {scenario.version}), seed {run.inputs.seed}"
-    yield "Outcome", run.outcome.value
+    if not story.recorded:
+        yield "Scenario", f"{scenario.name} (version {scenario.version}), seed {run.inputs.seed}"
+    yield "Outcome", story.outcome
     if run.finding:
         yield "Signature", str(run.finding.signature)
         for number, line in enumerate(lines(run.finding.detail)):
@@ -47,7 +48,7 @@ def _summary(scenario: Scenario, run: DeterministicSimulation, story: Story) -> 
         yield name.capitalize(), fact(name, value)
     if story.trace.faulty:
         yield "Faulty", ", ".join(story.trace.faulty)
-    yield "Steps", f"{len(run.decisions):,} in {seconds(run.virtual_time)} of virtual time"
+    yield "Steps", f"{len(run.decisions):,} in {story.duration}"
     yield "Messages", f"{len(story.trace.transmissions):,}"
     if run.inputs.skipped:
         yield "Left out", f"{len(run.inputs.skipped):,} of the workload's operations"

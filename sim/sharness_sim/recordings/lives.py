@@ -12,6 +12,7 @@ from msgspec import Struct
 from sharness.runtime import recording_format as f
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
+from sharness_protocol.core.failures import Failure
 
 from ..bug_finding.artifact import ArtifactError
 from ..engine.trace import plain
@@ -24,6 +25,7 @@ class Replayed(Struct, frozen=True):
     now: float
     event: n.Event
     effects: Sequence[n.Effect]
+    raised: Exception | None
 
 
 def lives_in(path: Path) -> list["Life"]:
@@ -59,6 +61,10 @@ class Life:
     def __init__(self, path: Path) -> None:
         self.path, self.steps = path, 0
         self.divergence: str | None = None
+        self.damage = ""
+        """Why a step could not be read, if one could not. Those before it are good."""
+        self.unread = 0
+        """How many bytes follow the last whole step."""
         self.crash: Exception | None = None
         """What the Node raised in its last step, both then and now."""
         try:
@@ -72,12 +78,19 @@ class Life:
                     f"{path} has version {said['version']!a:.20}: upgrade sharness to read it"
                 )
             self.heading = msgspec.msgpack.decode(first, type=f.Heading)
+            self.heading.recipe.make()
         except OSError as error:
             raise ArtifactError(f"cannot read {path}: {error.strerror}") from None
         except ArtifactError:
             raise
-        except _DAMAGE:
+        except (*_DAMAGE, Failure):
             raise ArtifactError(f"{path} is not a recording, or its start is damaged") from None
+
+    @property
+    def shortfall(self) -> str:
+        """After `replay`: what the file holds and was not replayed, in words."""
+        cut = f"{self.unread:,} bytes after the last whole step were not read: it is cut off or damaged there"
+        return self.damage or (cut if self.unread else "")
 
     def replay(self) -> Iterator[Replayed]:
         node, self.steps = self.heading.recipe.make(), 0
@@ -88,27 +101,32 @@ class Life:
             except Exception as error:
                 outcome = error
             if (now := f.encode_effects(outcome)) != bytes(step.effects):
-                self.divergence = (
-                    f"step {self.steps}, {_show(plain(event))}: {_difference(bytes(step.effects), now)}"
-                )
+                try:
+                    difference = _difference(bytes(step.effects), now)
+                    self.divergence = f"step {self.steps}, {_show(plain(event))}: {difference}"
+                except _DAMAGE:
+                    self.damage = f"cannot read step {self.steps}: it is damaged"
                 return
             self.steps += 1
             self.crash = outcome if isinstance(outcome, Exception) else None
-            yield Replayed(step.now, event, () if isinstance(outcome, Exception) else outcome)
+            yield Replayed(step.now, event, () if isinstance(outcome, Exception) else outcome, self.crash)
 
     def _read(self) -> Iterator[tuple[f.Step, n.Event]]:
         decode = msgspec.msgpack.Decoder(f.Step).decode
         with self.path.open("rb") as file:
             values = _values(file)
-            next(values)
+            end = len(next(values))
             while True:
                 try:
                     if (value := next(values, None)) is None:
+                        self.unread = file.tell() - end
                         return
                     event = f.decode_event(step := decode(value))
                 except _DAMAGE:
                     why = f"it is damaged, or needs the release that made it ({self.heading.release!a:.40})"
-                    raise ArtifactError(f"cannot read step {self.steps} of {self.path}: {why}") from None
+                    self.damage = f"cannot read step {self.steps}: {why}"
+                    return
+                end += len(value)
                 yield step, event
 
 

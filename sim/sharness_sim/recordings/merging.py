@@ -1,8 +1,9 @@
 """Makes one run of several actors' recordings, so that it can be inspected as a simulated one is."""
 
 import heapq
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import count
 
 from sharness.runtime.recording_format import EndpointRecipe
@@ -18,10 +19,11 @@ from ..engine.outcomes import FailureSignature, Finding, RunOutcome, finding_for
 from ..engine.run import DecisionStream, DeterministicSimulation
 from ..engine.scenario import Inputs, Scenario
 from ..engine.trace import Trace
-from ..engine.world import LedgerEntry
+from ..engine.world import LedgerEntry, Warned
 from ..simulated_cluster import KEYS_OF, NAME_OF
 from ..wiretap import CONVERSATION_KEYS, NETWORK_OF, describe
 from .lives import Life, Replayed
+from .matching import SERVICES, Matcher
 
 RECORDED = Scenario("recording", lambda model: None, "What real actors did", describe=describe)
 
@@ -66,10 +68,8 @@ def merge(lives: list[Life]) -> DeterministicSimulation:
     """Steps go by each machine's clock. A message is matched to its arrival by its bytes."""
     trace, decisions, counters = Trace(describe), DecisionStream(), Counter[str]()
     ledger, faults, ids = list[LedgerEntry](), list[int](), count()
-    trace.lanes = sorted(
-        {life.heading.lane for life in lives}, key=lambda a: (a not in ("registry", "router"), a)
-    )
-    unclaimed: dict[bytes, deque[int]] = defaultdict(deque)
+    trace.lanes = sorted({life.heading.lane for life in lives}, key=lambda a: (a not in SERVICES, a))
+    matcher = Matcher()
     writes: dict[tuple[str, int], n.Write] = {}
     booted: set[str] = set()
     for life in lives:
@@ -79,15 +79,14 @@ def merge(lives: list[Life]) -> DeterministicSimulation:
         actor, event, start = life.heading.lane, step.event, start or time
         if len(decisions) >= limits.INSPECT_PAGE_STEPS:
             raise ArtifactError(
-                f"these hold more than {limits.INSPECT_PAGE_STEPS:,} steps: inspect fewer of them"
+                f"these hold over {limits.INSPECT_PAGE_STEPS:,} steps: inspect fewer, or use read_incident"
             )
         source, arrived = event.link if isinstance(event, n.Received) else "", None
         if isinstance(event, n.Received):
-            waiting = unclaimed[event.message]
-            fitting = (id for id in waiting if _fits(trace, id, actor, event.link))
-            if (arrived := next(fitting, None)) is not None:
-                waiting.remove(arrived)
+            if (arrived := matcher.received(life, event.link, event.message)) is not None:
                 source, trace.transmissions[arrived].target = trace.transmissions[arrived].source, actor
+        elif isinstance(event, n.LinkDown):
+            matcher.closed(life, event.link)
         again = isinstance(event, n.Boot) and actor in booted
         booted.add(actor)
         trace.begin(time - start, key := _key(actor, event, source), actor, again)
@@ -105,10 +104,15 @@ def merge(lives: list[Life]) -> DeterministicSimulation:
             if write := writes.pop((actor, event.request), None):
                 trace.stored(actor, write.changes)
         trace.stepped(actor, event, step.effects)
+        if step.raised:
+            ledger.append(
+                LedgerEntry(time - start, actor, text := f"raised {type(step.raised).__name__}", False)
+            )
+            trace.recorded(text)
         for effect in step.effects:
             if isinstance(effect, n.Send):
                 trace.sent(id := next(ids), actor, effect.link, effect.message)
-                unclaimed[effect.message].append(id)
+                matcher.sent(id, life, effect.link, effect.message)
             elif isinstance(effect, n.Write):
                 _learn(effect.changes, network)
                 writes[actor, effect.id] = effect
@@ -119,15 +123,16 @@ def merge(lives: list[Life]) -> DeterministicSimulation:
             sent.target = "elsewhere"
     trace.lanes += ["elsewhere"] * any(sent.target == "elsewhere" for sent in trace.transmissions.values())
     seconds = (time or 0) - (start or 0)
-    return DeterministicSimulation(
-        Inputs(0), _finding(lives), decisions, seconds, dict(counters), {}, ledger, [], trace, faults
+    facts = {
+        "recorded": f"from {datetime.fromtimestamp(start or 0, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        if start
+        else "no step"
+    }
+    run = DeterministicSimulation(
+        Inputs(0), _finding(lives), decisions, seconds, dict(counters), facts, ledger, [], trace, faults
     )
-
-
-def _fits(trace: Trace, id: int, actor: str, link: str) -> bool:
-    """An endpoint names its links after the services, and a service numbers its own."""
-    sent = trace.transmissions[id]
-    return sent.target == actor if actor in ("registry", "router") else sent.source == link
+    run.warnings.extend(Warned(life.path.name, life.shortfall, "", 1) for life in lives if life.shortfall)
+    return run
 
 
 def _finding(lives: list[Life]) -> Finding | None:
