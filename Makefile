@@ -12,11 +12,14 @@ demo: .venv-demo/installed
 	@echo; $(call failing,.venv-demo/bin/sharness-sim shrink sim-artifacts/demo/lost-write-*.json -o sim-artifacts/demo/shrunk.json)
 	@echo; echo "To read it: .venv-demo/bin/sharness-sim inspect sim-artifacts/demo/shrunk.json [--html run.html]"
 
-# Records the tutorial's artifact anew, as is needed after a change to the protocol or the engine.
+# Records the tutorial's artifacts anew, as is needed after a change to the protocol or the engine.
 booking-artifact: .venv-demo/installed
 	@rm -rf sim-artifacts/booking
 	@$(call failing,.venv-demo/bin/python examples/booking/clinic_sim.py run booking --runs 500 --out sim-artifacts/booking)
 	@$(call failing,.venv-demo/bin/python examples/booking/clinic_sim.py shrink sim-artifacts/booking/*.json -o examples/booking/double-booking.json)
+	@rm -rf sim-artifacts/refunds
+	@$(call failing,.venv-demo/bin/python examples/refunds/shop_sim.py run refunds --runs 20 --out sim-artifacts/refunds)
+	@$(call failing,.venv-demo/bin/python examples/refunds/shop_sim.py shrink sim-artifacts/refunds/*.json --max-runs 60 -o examples/refunds/double-refund.json)
 
 # Shows and runs a simulator command that is meant to end in a violation, which is status 1.
 failing = echo '$$' $(1); $(1); test $$? -eq 1
