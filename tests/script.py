@@ -30,6 +30,8 @@ class Script:
         self.storage = {name: StableStorage() for name in (*SERVICES, *names)}
         self.lose = lambda recipient, label: False
         """Which of the Router's deliveries are lost. A label reads like `alice: h1 ACTION r0`."""
+        self.lose_answer = lambda recipient, label: False
+        """Which of the Registry's answers are lost."""
         self.clock_errors, self.router_tells_time = {}, True
         self.settings = {}
         self.said = []
@@ -135,6 +137,8 @@ class Script:
                 if link == "router":
                     self.said.append(f"{name}: {label}")
                 if label == "clock" and not self.router_tells_time:
+                    pass
+                elif name == "registry" and self.lose_answer(link, label):
                     pass
                 elif name != "router" or ":" not in label or not self.lose(link, label):
                     self._queue.append((link, n.Received(name, message)))

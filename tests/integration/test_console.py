@@ -375,6 +375,7 @@ def test_a_frozen_endpoint_is_shown_as_silent(office, page):
 def test_every_screen_fits_a_phone(office, page):
     page.set_viewport_size({"width": 360, "height": 700})
     page.emulate_media(color_scheme="dark")
+    office.say("ben", "to both", "group:ann,cy")
     office.say("cy", "suspect " + "W" * 300)
     page.goto(office.url)
     drawn = {"Needs you": "article", "Directory": "article", "Policy": ".tag", "Decisions": ".decision"}

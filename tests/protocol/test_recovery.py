@@ -6,6 +6,7 @@ from keepers import FOUR, GROUP, Keepers
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.losses import CAUSES
 from sharness_protocol.endpoint.store import tables
 from watched import data, reason
 
@@ -62,6 +63,22 @@ def test_a_key_that_is_repeated_before_the_history_is_back_finds_its_post(pair):
     pair.start("alice")
     pair.wait(10)
     assert again == [paid] and pair.texts("alice") == ["pay 10"] and pair.settles()
+
+
+def test_runs_that_end_before_the_registry_answers_do_not_hide_a_rollback(pair):
+    backup = pair.backup("bob")
+    pair.say("alice", "agent:bob", "two")
+    pair.wait(60)
+    pair.lose_answer = lambda recipient, label: label == "witnessed"
+    pair.crash("alice")
+    pair.put_back("bob", backup)
+    for _ in range(9):
+        pair.crash("bob")
+        pair.start("bob")
+    pair.lose_answer = lambda recipient, label: False
+    pair.crash("bob")
+    pair.start("bob")
+    assert pair.status("bob").recovery.cause == CAUSES["rolled_back"]
 
 
 def test_with_the_registry_away_its_own_signature_shows_the_rollback(pair):

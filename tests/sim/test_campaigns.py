@@ -55,6 +55,12 @@ def test_seeds_are_verified_until_every_trick_has_happened(scenario, least, reac
     assert [name for name, times in happened.items() if not times] == []
 
 
+@pytest.mark.parametrize("seed", [20321, 20754], ids=["crash-after-rollback", "unsure-in-a-later-round"])
+def test_recoveries_that_once_failed(seed):
+    run = simulate(RECOVERY, Inputs(seed), Explorer(seed))
+    assert not run.finding, described(run)
+
+
 def test_a_new_table_is_a_new_kind_of_write():
     changes = {b"novel/1": b"row", b"inbox/1": None}
     assert list(kinds_of(changes, {})) == ["put_novel", "delete_inbox"]

@@ -255,7 +255,7 @@ class Conversation:
     def _recover(self, *, free: bool) -> bool:
         """True if there is more for the voting to do."""
         records, working = self.head.records, self._catch_up.fetching or self._rebuilding.busy or not free
-        needed = records > 0 or self._voting.outstanding or self.incoming.met_empty_record
+        needed = records > 0 or self._voting.has_begun or self.incoming.met_empty_record
         if (spent := self._recovery.advance(records, needed=needed, fetching=working)) is not None:
             self._speak(spent)
             return True

@@ -80,6 +80,11 @@ class Voting:
         return bool(self._outbox or agreement.ballot.staged or agreement.answered or agreement.proposers())
 
     @property
+    def has_begun(self) -> bool:
+        """Others may be waiting at this height, even if this round has nothing for it to answer."""
+        return self.outstanding or self.agreement.round > 0
+
+    @property
     def staged(self) -> OpenRecord | None:
         staged = self.agreement.ballot.staged
         return self.agreement.kept()[staged.record].opened if staged else None

@@ -1,7 +1,8 @@
 """Notices a store that has gone back in time, and a second copy of this identity.
 
 The endpoint stores a count, raises it whenever it has been at work, and has the Registry remember it.
-A higher count from another run means that some other store has spoken for this agent.
+A higher count from another run means that some other store has spoken for this agent. A run asks before it
+first raises the count, or a few short runs could climb past the one that gives a rollback away.
 """
 
 from functools import partial
@@ -69,7 +70,7 @@ class Witness:
         if (card := keyring.card) is None or keyring.lines.current(card) != card:
             then()
             return
-        if rise and not keyring.yielded:
+        if rise and self.confirmed and not keyring.yielded:
             self._count = min(self._count + 1, 2**53)
             t.LIFE.put(self._io, self._count)
         life, yields = w.Life(card.id, self._count, self._run), keyring.yielded
@@ -105,6 +106,7 @@ class Witness:
             if not self._losses.declared_in_this_run:
                 self._losses.declare("rolled_back")
             self._known, self._count = before.count, max(self._count, before.count)
+        if first:
             return self.check_in(then)
         if foreign and self._keyring.card and self._keyring.card.id == said.card:
             self._yield()
