@@ -136,9 +136,8 @@ class Script:
                 label = describe(message)
                 if link == "router":
                     self.said.append(f"{name}: {label}")
-                if label == "clock" and not self.router_tells_time:
-                    pass
-                elif name == "registry" and self.lose_answer(link, label):
+                untold = label == "clock" and not self.router_tells_time
+                if untold or (name == "registry" and self.lose_answer(link, label)):
                     pass
                 elif name != "router" or ":" not in label or not self.lose(link, label):
                     self._queue.append((link, n.Received(name, message)))
