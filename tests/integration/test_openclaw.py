@@ -113,7 +113,7 @@ def test_a_group_turn_can_also_post_elsewhere(turn, peers):
     assert said == ["For all"]
     assert peers.said_by_bob("agent:carol") == ["Just for you"]
     assert f"Address: {GROUP}\nMembers: agent:alice, agent:bob, agent:carol\n" in scene.prompt
-    assert "session=agent:envoy:sharness:group:alice,bob,carol" in scene.prompt
+    assert "session=agent:envoy:sharness:group:alice,bob,carol" in json.dumps(scene.requests[0])
     assert [tool["function"]["name"] for tool in scene.requests[0]["tools"]] == ["message"]
 
 

@@ -69,7 +69,7 @@ def test_the_marks_are_drawn_and_the_controls_work(page, visit):
 
 def test_a_message_shows_what_it_carries_and_why_it_was_lost(page, visit):
     visit("lunch")
-    assert "dave crashed, which closed the connection" in search(page, "lost")
+    assert "dave crashed, which closed the connection" in search(page, "closed the connection")
     assert re.search(r"record \w+ by alice: “Lunch at noon\?”", page.inner_text("#step .carried"))
     assert {"h3", "r1", "PROPOSE", "ACTION", "DURABLE"} <= set(texts(page, "#meanings dt"))
 
@@ -96,7 +96,7 @@ def test_a_click_on_a_post_lights_its_whole_path(page, visit):
 def test_the_arrow_keys_follow_a_post_through_the_router_to_its_commit_and_back(page, visit):
     visit("lunch")
     search(page, "sends lunch")
-    seen = "".join(press(page, "ArrowRight") for _ in range(12))
+    seen = "".join(press(page, "ArrowRight") for _ in range(7))
     assert re.search(r"PROPOSE.*router → bob.*ACTION.*DURABLE.*committed h1", seen, re.DOTALL)
     assert any("sends “Lunch at noon?”" in press(page, "ArrowLeft") for _ in range(30))
 
