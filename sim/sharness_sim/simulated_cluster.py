@@ -1,5 +1,6 @@
 """A sharness network inside a System Model: the production Registry, Router and Endpoint Nodes."""
 
+import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from sharness_protocol.identity.registry_wire import Life
 
 from .cluster_owner import CheckFunction, Owner, Policies, PolicySource
 from .engine.model import Backend, SystemModel
+from .engine.resources import LIFE
 from .link_faults import LinkFaults
 
 if TYPE_CHECKING:
@@ -132,11 +134,44 @@ class Cluster:
         from .agents import SimulatedEndpoint  # imports Trio
         from .simulated_bridge import spawn_bridge
 
+        async def life() -> None:
+            try:
+                await function(SimulatedEndpoint(self.model, name))
+            except Exception as error:
+                _explain_missing_asyncio(error)
+                raise
+
+        _explain_in_handlers_too()
         self.model.spawn = partial(spawn_bridge, self.model)
-        self.model.agent(
-            f"{name}-agent", lambda: function(SimulatedEndpoint(self.model, name)), backend=backend
-        )
+        self.model.agent(f"{name}-agent", life, backend=backend)
         return f"{name}-agent"
+
+
+def _explain_missing_asyncio(error: Exception) -> None:
+    """End the run with the fix, if the calling agent runs under Trio and failed in a call to asyncio."""
+    import trio
+
+    life = LIFE.get(None)
+    if life and life.new_event is trio.Event and ExceptionGroup("", [error]).subgroup(_is_from_asyncio):
+        mistake = RuntimeError(f'{life.name} uses asyncio: add backend="asyncio" to its cluster.agent(…)')
+        mistake.__cause__ = error
+        life.fail(mistake)
+
+
+def _is_from_asyncio(error: Exception) -> bool:
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if modules and modules[-1].startswith("asyncio."):
+        return True
+    signs = "no running event loop", "trio.run received unrecognized yield"  # these leave no frame of it
+    return isinstance(error, RuntimeError | TypeError) and str(error).startswith(signs)
+
+
+@cache
+def _explain_in_handlers_too() -> None:
+    """`serve` would retry such a handler until the run's budget was spent."""
+    from sharness.client.agent import ERROR_LISTENERS
+
+    ERROR_LISTENERS.append(_explain_missing_asyncio)
 
 
 def register(model: SystemModel, name: str) -> None:

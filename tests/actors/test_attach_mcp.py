@@ -130,7 +130,8 @@ async def test_failures_say_what_to_do_and_waits_are_cut_short(tmp_path, monkeyp
             ({"to": "bob", "text": "hi"}, "invalid_address", "agent:bob"),
             ({"to": "agent:nobody", "text": "hi"}, "unknown_agent", "nobody"),
             ({"to": "agent:bob", "text": ""}, "invalid_content", "empty"),
-            ({"to": "agent:bob", "message": "hi"}, "invalid_request", "send_message(to, text, data?, key?"),
+            ({"to": "agent:bob"}, "invalid_content", "empty"),
+            ({"to": "agent:bob", "message": "hi"}, "invalid_request", "send_message(to, text?, data?, key?"),
             ({"to": "agent:bob", "text": "hi", "data": "{'a': 1}"}, "invalid_request", "`data`"),
             ({"to": "agent:bob", "text": "x" * (limits.CONTENT_BYTES + 1)}, "too_large", "limit"),
         ]:

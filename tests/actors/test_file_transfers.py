@@ -53,7 +53,7 @@ async def test_files_of_any_size_arrive_and_can_be_passed_on(tmp_path):
         assert await reason(alice.upload(b"x")) == "invalid_request"
         assert await reason(alice.upload(b"x", name="a\nb")) == "invalid_content"
 
-        await b.tool("send_message", to="agent:alice", text="", files=sent[0] | {"name": "back.pdf"})
+        await b.tool("send_message", to="agent:alice", files=sent[0] | {"name": "back.pdf"})
         assert (await anext(alice.messages())).content == [sent[0] | {"name": "back.pdf"}]
         for wrong in "/etc/passwd", [{"type": "text", "text": "x"}]:
             assert (
@@ -84,6 +84,31 @@ async def test_a_file_is_saved_where_its_path_says_and_keeps_its_readers(tmp_pat
         assert await folder.save(part["sha256"], "~/shared/quote") == shared / "quote"
         assert (await folder.upload("~/shared/quote"))["sha256"] == part["sha256"]
         assert list(shared.iterdir()) == [shared / "quote"]
+
+
+async def test_a_hidden_link_is_closed_and_a_failed_save_leaves_no_folder(tmp_path):
+    (shared := tmp_path / ".shared").mkdir()
+    (shared / "quotes").mkdir()
+    (shared / "empty").mkdir()
+    (shared / "quotes/march").write_text("900")
+    for link, target in (".link", "quotes/march"), (".folder", "quotes"), ("latest", "quotes/march"):
+        (shared / link).symlink_to(target)
+    before = set(shared.rglob("*"))
+    async with agents(tmp_path, "alice") as (a,):
+        found = SimpleNamespace(mcp_url=f"http://127.0.0.1:{a.port}/mcp", runtime_token=a.tokens.runtime)
+        folder = FileFolder(shared, lambda: found)
+        for path in ".link", ".folder/march", f"{shared}/.link", "quotes/../.folder/march":
+            assert await reason(folder.upload(path)) == "invalid_path"
+        for path in "latest", "./quotes/../latest", f"{shared}/quotes/march":
+            hashed = (await folder.upload(path))["sha256"]
+            assert hashed == sha256(b"900").hexdigest()
+
+        assert await reason(folder.save(hashed, ".folder/april")) == "invalid_path"
+        assert await reason(folder.save(hashed, f"new/deep/{'x' * 300}")) == "invalid_path"
+        for path in "new/deep/file", "empty/deep/file":
+            assert await reason(folder.save("0" * 64, path)) == "unknown_file"
+        assert set(shared.rglob("*")) == before
+        assert (await folder.save(hashed, "new/deep/file")).read_text() == "900"
 
 
 async def test_the_routes_are_guarded_and_a_download_is_never_a_page(tmp_path, monkeypatch):

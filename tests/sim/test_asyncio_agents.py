@@ -23,6 +23,57 @@ def alone(function, *declarations):
     return run(lambda model: (model.agent("a", function, backend="asyncio"), model.declare(*declarations)))
 
 
+async def _loop_is_asked_for(_):
+    asyncio.get_running_loop()
+
+
+async def _future_is_awaited(_):
+    class Foreign:
+        def __await__(self):
+            yield self
+
+    await Foreign()
+
+
+async def _task_sleeps(_):
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(asyncio.sleep, 1)
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        lambda _: asyncio.sleep(1),
+        lambda _: asyncio.Event().wait(),
+        lambda endpoint: sharness.serve(endpoint, lambda _: asyncio.sleep(1)),
+        _loop_is_asked_for,
+        _future_is_awaited,
+        _task_sleeps,
+    ],
+)
+def test_an_asyncio_agent_without_its_backend_is_told_the_fix(agent):
+    def setup(model):
+        cluster = Cluster(model, ["alice", "bob"])
+        cluster.agent("alice", lambda endpoint: endpoint.send("agent:bob", "hello"))
+        cluster.agent("bob", agent)
+
+    finding = run(setup).finding
+    assert finding.signature.outcome == "model_error"
+    assert 'bob-agent uses asyncio: add backend="asyncio"' in finding.detail
+
+
+def test_no_other_error_is_blamed_on_the_backend():
+    async def timing_out(_):
+        await asyncio.wait_for(asyncio.Event().wait(), 1)
+
+    async def broken(_):
+        raise RuntimeError("its own")
+
+    late = run(lambda model: Cluster(model, ["bob"]).agent("bob", timing_out, backend="asyncio"))
+    assert late.finding.signature.name.startswith("TimeoutError")
+    assert run(lambda model: Cluster(model, ["bob"]).agent("bob", broken)).finding.detail == "its own"
+
+
 def test_time_is_virtual_and_callbacks_keep_their_order():
     seen = []
 

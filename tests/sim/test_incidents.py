@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import warnings
 from datetime import UTC, datetime
 from functools import partial
 
@@ -13,8 +14,13 @@ import trio
 import sharness
 from real import ROOT
 from sharness.contract_library import load_contract
+from sharness.history.reader import History
+from sharness.runtime.sqlite import SqliteDisk
 from sharness_protocol.core import limits
+from sharness_protocol.core.node import Write
 from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.store.rows import Forgotten
+from sharness_protocol.endpoint.store.tables import FORGOTTEN
 from sharness_sim import (
     Cluster,
     Explorer,
@@ -208,6 +214,7 @@ def test_what_cannot_be_read_says_why(state, tmp_path, monkeypatch):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
+    (tmp_path / "latin").write_bytes(files["edited"].replace('"1"', '"é"').encode("latin-1"))
     for source, agent, options, why in [
         (state, "shpo", {}, "name one of ann, ben, shop"),
         (state, "a b", {}, "is not a name"),
@@ -220,6 +227,7 @@ def test_what_cannot_be_read_says_why(state, tmp_path, monkeypatch):
         (tmp_path / "text", "shop", {}, "not a proof or a saved incident"),
         (tmp_path / "other", "shop", {}, "not a proof or a saved incident"),
         (tmp_path / "edited", "shop", {}, "not among its members"),
+        (tmp_path / "latin", "shop", {}, "(?i)cannot use .*utf-8"),
         (tmp_path / "newer", "shop", {}, "version"),
     ]:
         with pytest.raises(IncidentError, match=why):
@@ -227,6 +235,18 @@ def test_what_cannot_be_read_says_why(state, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "INCIDENT_POSTS", 7)
     with pytest.raises(IncidentError, match="narrow it"):
         read_incident(state, "shop")
+
+
+def test_forgotten_posts_are_warned_of_only_in_the_chosen_conversations(state, tmp_path):
+    store = shutil.copytree(state, tmp_path / "copy") / "agents/shop/store.db"
+    with History(store, "shop") as history, SqliteDisk(store) as disk:
+        key = FORGOTTEN.key(b"", history.summary("agent:ann").conversation)
+        disk.run_now([Write(0, {key: FORGOTTEN.encode(Forgotten(1, 1))})])
+    for address, count in (None, 1), ("agent:ann", 1), ("agent:ben", 0):
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            assert read_incident(tmp_path / "copy", "shop", address=address).posts
+        said = [str(each.message) for each in warned if each.category is UserWarning]
+        assert said == ["shop has forgotten the earlier posts of agent:ann"] * count
 
 
 def test_peers_keep_their_threads_and_reply_to_what_the_agent_says_now(tmp_path):

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +21,9 @@ from ..tools.file_tools import Sha256
 from ..tools.table import AnyTool
 from ..tools.toolkit import about, tool
 
-Inside = Annotated[str, about("A path inside the folder that your owner shares, such as quotes/march.pdf")]
+Inside = Annotated[
+    str, about("A path inside the folder that your owner shares, such as quotes/march.pdf", max_length=4096)
+]
 
 
 class FileFolder:
@@ -62,11 +64,11 @@ class FileFolder:
     def _parent(self, path: str, *, make: bool) -> Iterator[tuple[int, str]]:
         """Links are resolved first, and then none is followed, so one that is swapped in leads nowhere."""
         try:
-            real = Path(os.path.realpath(self._root / os.path.expanduser(path)))
+            real = Path(os.path.realpath(typed := self._root / os.path.expanduser(path)))
             if self._root not in real.parents:
                 raise Failure("invalid_path", f"{path[:200]!a} is not inside {self._root}")
             *folders, name = names = real.relative_to(self._root).parts
-            if any(each.startswith(".") for each in names):
+            if any(map(_is_hidden, (*names, typed.name))) or self._passes_a_hidden_name(typed):
                 raise Failure(
                     "invalid_path", "hidden files and folders, whose names start with a dot, are closed"
                 )
@@ -75,6 +77,7 @@ class FileFolder:
                 for folder in folders:
                     if make and not os.access(folder, os.F_OK, dir_fd=parent):
                         os.mkdir(folder, dir_fd=parent)
+                        stack.callback(_remove_if_empty, folder, parent)
                     parent = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
                     stack.callback(os.close, parent)
                 yield parent, name
@@ -87,6 +90,20 @@ class FileFolder:
             ) from None
         except EndpointError as error:
             raise Failure(error.reason, error.message) from None
+
+    def _passes_a_hidden_name(self, typed: Path) -> bool:
+        """A link's own name is gone once it is resolved. Those that lead to the shared folder do not count."""
+        hidden = (step for step in typed.parents if _is_hidden(step.name))
+        return any(Path(os.path.realpath(step.parent)).is_relative_to(self._root) for step in hidden)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") and name != ".."
+
+
+def _remove_if_empty(folder: str, parent: int) -> None:
+    with suppress(OSError):
+        os.rmdir(folder, dir_fd=parent)
 
 
 class Uploaded(Struct):

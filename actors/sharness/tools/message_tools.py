@@ -41,7 +41,7 @@ async def post(context: Context, to: str, content: list[Part], key: str, **param
 async def send_message(
     context: Context,
     to: Address,
-    text: Annotated[str, about("The message. It may be empty only if there is data, or files.")],
+    text: Annotated[str, about("The message. Omit it only if there is data, or files.")] = "",
     data: Annotated[
         Any, about("The JSON text of an object or array, to send along with the message.")
     ] = None,

@@ -91,7 +91,7 @@ def read_incident(
         in_time = (not since or since.timestamp() <= time) and (not until or time <= until.timestamp())
         return in_time and name in said.members and members in (None, said.members)
 
-    posts = tuple(_bounded(filter(wanted, posts_in(Path(source).expanduser(), name))))
+    posts = tuple(_bounded(filter(wanted, posts_in(Path(source).expanduser(), name, members))))
     if all(said.author == name for said in posts):
         narrowed = ", and the address, since and until" if address or since or until else ""
         raise IncidentError(f"{source} holds no post to {name} from a peer: check the name{narrowed}")

@@ -71,20 +71,23 @@ class _Heading(Struct):
     registry_key: str = ""
 
 
-def posts_in(source: Path, agent: str) -> Iterator[Said]:
-    """The certified posts that `source` holds, in order within each conversation."""
+def posts_in(source: Path, agent: str, members: tuple[str, ...] | None) -> Iterator[Said]:
+    """The certified posts that `source` holds, in order within each conversation.
+
+    Given `members`, it need not read any conversation but theirs.
+    """
     try:
         if source.suffix == SUFFIX or any(source.glob(f"*{SUFFIX}")):
             yield from _in_recordings(source, agent)
         else:
-            yield from _in_folder(source, agent) if source.is_dir() else _in_file(source)
+            yield from _in_folder(source, agent, members) if source.is_dir() else _in_file(source)
     except OSError as error:
         raise IncidentError(f"cannot read {source}: {error.strerror or error}") from None
-    except (ArtifactError, DiskError, proofs.ProofError, msgspec.ValidationError) as error:
+    except (ArtifactError, DiskError, proofs.ProofError, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise IncidentError(f"cannot use {source}: {error}") from None
 
 
-def _in_folder(path: Path, agent: str) -> Iterator[Said]:
+def _in_folder(path: Path, agent: str, members: tuple[str, ...] | None) -> Iterator[Said]:
     store = StateFolder(path).agent(agent).store
     if not store.exists():
         names = ", ".join(sorted(found.parent.name for found in path.glob("agents/*/store.db")))
@@ -92,6 +95,8 @@ def _in_folder(path: Path, agent: str) -> Iterator[Said]:
         raise IncidentError(f"{path} has no history of {agent}: {fix}")
     with History(store, agent) as history:
         for address, summary in history.model.summaries():
+            if members not in (None, summary.members):
+                continue
             if history.model.forgotten(summary.conversation):
                 warnings.warn(f"{agent} has forgotten the earlier posts of {address}", stacklevel=2)
             for _, raw in history.forwards(summary, (0, 0)):
