@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-HOW_TO_START = "`sharness up`, or `sharnessd` if it joined a network"
+_HOW_TO_START = "`sharness up`, or `sharnessd` if it joined a network"
+ENDPOINT_IS_DOWN = f"your endpoint is down: your owner starts it with {_HOW_TO_START}"
 
 
 class ClusterError(Exception):
@@ -58,7 +59,7 @@ class SetAside(Exception):
 
 
 def not_running(url: str) -> ConnectError:
-    return ConnectError("unavailable", f"no endpoint answers at {url}: start it with {HOW_TO_START}")
+    return ConnectError("unavailable", f"no endpoint answers at {url}: start it with {_HOW_TO_START}")
 
 
 def refused(url: str, status: int) -> ConnectError:

@@ -149,10 +149,12 @@ class Cluster:
 
 def _explain_missing_asyncio(error: Exception) -> None:
     """End the run with the fix, if the calling agent runs under Trio and failed in a call to asyncio."""
-    import trio
+    import sniffio
 
     life = LIFE.get(None)
-    if life and life.new_event is trio.Event and ExceptionGroup("", [error]).subgroup(_is_from_asyncio):
+    if life is None or sniffio.current_async_library() != "trio":
+        return
+    if ExceptionGroup("", [error]).subgroup(_is_from_asyncio):
         mistake = RuntimeError(f'{life.name} uses asyncio: add backend="asyncio" to its cluster.agent(…)')
         mistake.__cause__ = error
         life.fail(mistake)

@@ -15,7 +15,7 @@ from sharness_protocol.core.failures import Failure
 
 from ..client.http_files import HttpFiles
 from ..client.transfers import check_names_a_file
-from ..errors import HOW_TO_START, ClusterError, EndpointError
+from ..errors import ENDPOINT_IS_DOWN, ClusterError, EndpointError
 from ..state.manifest import Agent
 from ..tools.file_tools import Sha256
 from ..tools.table import AnyTool
@@ -85,14 +85,12 @@ class FileFolder:
             cause = error.strerror if isinstance(error, OSError) else "it is not a path"
             raise Failure("invalid_path", f"cannot use {path[:200]!a} in {self._root}: {cause}") from None
         except ClusterError:  # its words name the folder that holds the keys
-            raise Failure(
-                "unavailable", f"your endpoint is down: your owner starts it with {HOW_TO_START}"
-            ) from None
+            raise Failure("unavailable", ENDPOINT_IS_DOWN) from None
         except EndpointError as error:
             raise Failure(error.reason, error.message) from None
 
     def _passes_a_hidden_name(self, typed: Path) -> bool:
-        """A link's own name is gone once it is resolved. Those that lead to the shared folder do not count."""
+        """A link's own name is gone once it is resolved. Those above the shared folder do not count."""
         hidden = (step for step in typed.parents if _is_hidden(step.name))
         return any(Path(os.path.realpath(step.parent)).is_relative_to(self._root) for step in hidden)
 

@@ -9,7 +9,7 @@ from sharness_protocol.endpoint import api
 
 from ..client.transfers import describe, too_large
 from ..runtime.actor import Actor
-from ..serving.http import Asgi, Receive, Send, respond, start_download
+from ..serving.http import Asgi, Receive, Send, headers_of, respond, start_download
 from ..tools.guidance import explained
 from ..tools.rendering import render
 
@@ -57,7 +57,7 @@ class _Body:
 
 
 async def _upload(actor: Actor, scope: Asgi, body: _Body) -> Part:
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    headers = dict(headers_of(scope))
     try:
         query = dict(parse_qsl(scope["query_string"].decode(), errors="strict"))
     except UnicodeDecodeError:

@@ -8,6 +8,7 @@ import trio
 
 from sharness_protocol.core import limits
 
+from ..serving.http import Asgi, Send, respond
 from ..tools.toolkit import Role
 from .tokens import Tokens
 
@@ -22,6 +23,9 @@ class Refusal(Exception):
         super().__init__(text)
         self.status, self.text = status, text + "\n"
         self.headers = {"WWW-Authenticate": "Bearer"} if status is HTTPStatus.UNAUTHORIZED else {}
+
+    async def answer(self, scope: Asgi, send: Send) -> None:
+        await respond(scope, send, self.status, "text/plain", self.text.encode(), **self.headers)
 
 
 def not_found() -> Refusal:

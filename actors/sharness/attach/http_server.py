@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from sharness_protocol.core import limits
 
 from ..serving.connections import ClientStream
-from ..serving.http import App, Asgi, Receive, Send, respond, serve_http
+from ..serving.http import App, Asgi, Receive, Send, headers_of, serve_http
 from ..tools.toolkit import Context, Role
 from .file_route import is_file_route, serve_file
 from .guard import Pass, Refusal, admit, not_found
@@ -37,8 +37,7 @@ class HttpServer:
                 try:
                     admitted = self._admit(scope)
                 except Refusal as refusal:
-                    body = refusal.text.encode()
-                    return await respond(scope, send, refusal.status, "text/plain", body, **refusal.headers)
+                    return await refusal.answer(scope, send)
                 connection.deadline = float("inf")  # only a client with a token may stay
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(hang_up_once_revoked, admitted)
@@ -65,8 +64,7 @@ class HttpServer:
             path in ("/mcp", "/mcp/") or path.startswith(PREFIX) or is_file_route(path)
         ):
             raise not_found()
-        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
-        return admit(self._tokens, headers)
+        return admit(self._tokens, headers_of(scope))
 
     async def _mcp(self, role: Role) -> App:
         async with self._loading:

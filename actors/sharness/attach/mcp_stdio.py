@@ -23,7 +23,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
 from ..client.tool_calls import ToolError, Unanswered, call_tool
-from ..errors import HOW_TO_START, ClusterError
+from ..errors import ENDPOINT_IS_DOWN, ClusterError
 from ..policy_io.owner_files import read_policy
 from ..state.manifest import Agent
 from ..tools.table import TOOLS, AnyTool, offered, run_tool
@@ -95,9 +95,7 @@ class _Bridge:
             # The detail goes to the host's log, since it names the folder that holds the keys.
             logging.getLogger("sharness").warning("%s failed: %s", tool.name, problem)
             if tool.read_only or not taken:
-                raise Failure(
-                    "unavailable", f"your endpoint is down: your owner starts it with {HOW_TO_START}"
-                )
+                raise Failure("unavailable", ENDPOINT_IS_DOWN)
         raise Failure("interrupted", "the endpoint did not answer, and may have taken the call", **key)
 
     def _once(self, tool: str, arguments: JsonObject) -> JsonObject:

@@ -18,19 +18,10 @@ from ..state.manifest import choose_agent, read_manifest
 from ..terminal import printable
 from ..tools import attention_tools as tools
 from ..tools.status_tools import search_agents
-from .options import NO_OPTIONS, Dir, Json, Owner
+from .options import NO_OPTIONS, Dir, Json, Owner, agents_in, choose_as
 from .output import print_json, print_post
 
 _Peer = Annotated[str, Parameter(help="The other agent.")]
-
-
-def agents_in(folder: StateFolder) -> list[str]:
-    """The agents that were set up there, running or not."""
-    if not (names := list(folder.agents())):
-        raise ClusterError(
-            f"there is no agent in {folder.path}: run `sharness up NAME`, or give another --dir"
-        )
-    return names
 
 
 def watch(
@@ -111,31 +102,27 @@ def log(
     """
     from ..attention.activity_log import ActivityLog, parse_since
     from ..history.reader import History
-    from ..runtime.ports import DiskError
 
     start, (name, folder) = parse_since(since), _choose(owner)
-    try:
-        with History(folder.agent(name).store, name) as history:
-            activity = ActivityLog(history, folder.agent(name).notices, name)
-            entries, complete = activity.latest(start, limit)
-            forgotten = list(history.all_forgotten())
-            if owner.json and not follow:
-                return print_json({"entries": entries, "complete": complete, "forgotten": forgotten})
-            if forgotten:
-                print(f"Earlier posts of {len(forgotten)} conversation(s) are forgotten.", file=sys.stderr)
-            if limit and not complete:
-                print("Earlier entries are left out: raise --limit for more.", file=sys.stderr)
-            elif complete and not (entries or follow):
-                print(f"Nothing has happened for {name}{' in that time' if since else ' yet'}.")
-            for entry in entries:
+    with History(folder.agent(name).store, name) as history:
+        activity = ActivityLog(history, folder.agent(name).notices, name)
+        entries, complete = activity.latest(start, limit)
+        forgotten = list(history.all_forgotten())
+        if owner.json and not follow:
+            return print_json({"entries": entries, "complete": complete, "forgotten": forgotten})
+        if forgotten:
+            print(f"Earlier posts of {len(forgotten)} conversation(s) are forgotten.", file=sys.stderr)
+        if limit and not complete:
+            print("Earlier entries are left out: raise --limit for more.", file=sys.stderr)
+        elif complete and not (entries or follow):
+            print(f"Nothing has happened for {name}{' in that time' if since else ' yet'}.")
+        for entry in entries:
+            _print_entry(entry, owner.json)
+        while follow:
+            for entry in activity.news():
                 _print_entry(entry, owner.json)
-            while follow:
-                for entry in activity.news():
-                    _print_entry(entry, owner.json)
-                sys.stdout.flush()
-                time.sleep(limits.CLIENT_CHECK_INTERVAL)
-    except DiskError as error:
-        raise ClusterError(str(error)) from None
+            sys.stdout.flush()
+            time.sleep(limits.CLIENT_CHECK_INTERVAL)
 
 
 def _print_entry(entry: dict[str, Any], json: bool) -> None:
@@ -187,7 +174,5 @@ def _set_blocked(owner: Owner, typed: str, blocked: bool) -> tools.Blocking:
 
 
 def _choose(owner: Owner) -> tuple[str, StateFolder]:
-    names = agents_in(folder := StateFolder.find(owner.dir))
-    if owner.as_ is None and len(names) > 1:
-        raise ClusterError(f"there are several agents here: add --as with one of {', '.join(names)}")
-    return choose_agent(owner.as_, names), folder
+    folder = StateFolder.find(owner.dir)
+    return choose_as(owner.as_, agents_in(folder)), folder

@@ -5,8 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from ..state.folders import StateFolder
-from .attention_commands import agents_in
-from .options import Dir
+from .options import Dir, agents_in
 
 NoOpen = Annotated[bool, Parameter(help="Only print the console's URL, and open no browser.")]
 

@@ -8,8 +8,7 @@ from cyclopts import Parameter
 
 from ..errors import ClusterError
 from ..terminal import printable
-from .message_commands import Seconds
-from .options import NO_OPTIONS, Owner
+from .options import NO_OPTIONS, Owner, Seconds
 
 
 def file(

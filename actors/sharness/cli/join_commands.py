@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
@@ -15,15 +14,11 @@ from ..cluster.extras import require_extra
 from ..state import files
 from ..state.folders import StateFolder
 from ..terminal import printable
-from .options import Dir, Json, Port
-from .output import print_json, print_table, spaced
+from .options import Ca, Dir, Json, Port
+from .output import print_agents, print_json, spaced
 from .service_options import DATABASE
 
 _DAY = 86400
-
-Ca = Annotated[
-    Path | None, Parameter(help="A private CA's PEM certificate, trusted in place of the system's.")
-]
 
 
 def invite(
@@ -140,6 +135,4 @@ def add(*names: str, dir: Dir = None, json: Json = False) -> None:
     if json:
         print_json({"agents": agents})
     else:
-        print_table(
-            ("Agent", "Websocket", "MCP"), ((name, at.ws_url, at.mcp_url) for name, at in agents.items())
-        )
+        print_agents(agents)

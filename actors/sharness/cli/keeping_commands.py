@@ -176,12 +176,8 @@ def _passphrase(*, confirm: bool) -> str:
 
 @contextmanager
 def _explained(place: Path) -> Iterator[None]:
-    from ..runtime.ports import DiskError
-
     try:
         yield
-    except DiskError as error:
-        raise ClusterError(str(error)) from None
     except OSError as error:
         raise ClusterError(
             f"cannot use {error.filename or place} ({error.strerror}): "

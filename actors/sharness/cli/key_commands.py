@@ -14,8 +14,7 @@ from ..state.folders import StateFolder
 from ..tools import keeping_tools as tools
 from ..tools.attention_tools import other_agent
 from ..tools.status_tools import status
-from .join_commands import Ca
-from .options import NO_OPTIONS, Dir, Json, Owner
+from .options import NO_OPTIONS, Ca, Dir, Json, Owner
 from .output import print_json, spaced
 
 

@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from cyclopts import CycloptsError, Parameter, validators
+from cyclopts import CycloptsError, Parameter
 
 from sharness_protocol.communication.content import Part, data_part, text_part
 from sharness_protocol.core import limits
 
 from ..client import EndpointError, SendError, Sent, connect
 from ..errors import ClusterError
-from .options import NO_OPTIONS, Address, Owner, find_agent
+from .options import NO_OPTIONS, Address, Owner, Seconds, find_agent
 from .output import place_of, print_json, print_post, print_table
 
-Seconds = Annotated[float, Parameter(validator=validators.Number(gte=0, lte=limits.SEND_TIMEOUT))]
 Item = dict[str, Any]
 
 
@@ -144,10 +143,8 @@ def history(
     if search is not None:
         while not owner.call(search_history, search, address or "", limit=1).complete:
             time.sleep(limits.CLIENT_CHECK_INTERVAL)  # the index is being built
-        kind, pages = (
-            "posts",
-            (page.posts for page in owner.pages(search_history, search, address or "", thread=thread)),
-        )
+        found = owner.pages(search_history, search, address or "", thread=thread)
+        kind, pages = "posts", (page.posts for page in found)
     elif address is not None:
         return _print_conversation(owner, address, thread)
     elif thread:

@@ -28,6 +28,10 @@ As = Annotated[
 Address = Annotated[str, Parameter(help="agent:bob, or group:bob,carol")]
 Thread = Annotated[str, Parameter(help="The label of a thread in the conversation.", show_default=False)]
 Json = Annotated[bool, Parameter(help="Print JSON.")]
+Ca = Annotated[
+    Path | None, Parameter(help="A private CA's PEM certificate, trusted in place of the system's.")
+]
+Seconds = Annotated[float, Parameter(validator=validators.Number(gte=0, lte=limits.SEND_TIMEOUT))]
 MaxRestarts = Annotated[
     int,
     Parameter(
@@ -43,12 +47,25 @@ Port = Annotated[
 ]
 
 
+def agents_in(folder: StateFolder) -> list[str]:
+    """The agents that were set up there, running or not."""
+    if not (names := list(folder.agents())):
+        raise ClusterError(
+            f"there is no agent in {folder.path}: run `sharness up NAME`, or give another --dir"
+        )
+    return names
+
+
+def choose_as(typed: str | None, names: list[str]) -> str:
+    if typed is None and len(names) > 1:
+        raise ClusterError(f"there are several agents here: add --as with one of {', '.join(names)}")
+    return choose_agent(typed, names)
+
+
 def find_agent(dir: Path | None, typed: str | None) -> tuple[str, Agent]:
     """The name and the `cluster.json` entry of a running agent."""
     agents = read_manifest(StateFolder.find(dir)).agents
-    if typed is None and len(agents) > 1:
-        raise ClusterError(f"there are several agents here: add --as with one of {', '.join(agents)}")
-    name = choose_agent(typed, list(agents))
+    name = choose_as(typed, list(agents))
     if agents[name].state == "failed":
         raise ClusterError(f"{name}'s endpoint has failed ({agents[name].error}): restart the cluster")
     return name, agents[name]

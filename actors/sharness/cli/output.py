@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from ..state.manifest import Agent
 from ..terminal import printable
 
 
@@ -28,6 +29,10 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     with console.capture() as rendered:
         console.print(table)
     print("\n".join(line.rstrip() for line in rendered.get().splitlines()), flush=True)
+
+
+def print_agents(agents: dict[str, Agent]) -> None:
+    print_table(("Agent", "Websocket", "MCP"), ((name, at.ws_url, at.mcp_url) for name, at in agents.items()))
 
 
 def place_of(post: dict[str, Any]) -> list[str]:

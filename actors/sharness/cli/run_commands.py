@@ -18,7 +18,7 @@ from ..state.folders import StateFolder
 from ..state.manifest import Agent
 from ..terminal import printable
 from .options import Dir, MaxRestarts, Port
-from .output import print_table
+from .output import print_agents
 from .service_options import UNOBSERVED, LogFormat, Operations, Record
 
 if TYPE_CHECKING:
@@ -116,6 +116,6 @@ def _move(folder: StateFolder, port: int) -> None:
 
 
 def _announce(folder: StateFolder, agents: dict[str, Agent]) -> None:
-    print_table(("Agent", "Websocket", "MCP"), ((name, at.ws_url, at.mcp_url) for name, at in agents.items()))
+    print_agents(agents)
     print("\n`sharness console` opens a page with each agent's conversations, and whatever needs you.")
     print(f"Ready, with state in {printable(str(folder.path))}. Ctrl-C stops it.", flush=True)

@@ -160,15 +160,13 @@ def a2a_gateway(
     import trio
 
     from .. import client
-    from ..cluster.listening import binding
+    from ..cluster.listening import listen_on_loopback
     from ..waking.gateway import serve_gateway
     from ..waking.gateway_tasks import GatewayTasks
     from ..waking.journal import open_journal
 
     async def main(endpoint: HarnessEndpoint) -> None:
-        with binding(f"127.0.0.1:{port}", "choose another with --port"):
-            listeners = await trio.open_tcp_listeners(port, host="127.0.0.1")
-        url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+        listeners, url = await listen_on_loopback(port)
         with open_journal(folder.a2a_journal) as journal:
             async with trio.open_nursery() as nursery:
                 tasks = GatewayTasks(endpoint, journal, nursery, timeout=timeout)

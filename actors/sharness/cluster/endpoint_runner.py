@@ -29,7 +29,7 @@ from ..runtime.sqlite import DamagedStore, SqliteDisk
 from ..runtime.websocket import WebsocketNetwork
 from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, NetworkSettings
-from ..state.later_keys import read_later_keys
+from ..state.later_keys import all_secrets
 from .lifetime import exclusive
 from .listening import binding, trust
 
@@ -113,12 +113,9 @@ async def open_endpoint(
     probe: Probe | None = None,
 ) -> AsyncIterator[tuple[Actor, SqliteDisk]]:
     """The endpoint's actor and its store alone, running for the length of the block."""
-    secrets = folder.secret(), *(bytes.fromhex(key.secret) for key in read_later_keys(folder))
-    name, registry_key, probe = (
-        settings.name,
-        bytes.fromhex(settings.registry_key),
-        probe or Probe(settings.name),
-    )
+    secrets = all_secrets(folder)
+    name, registry_key = settings.name, bytes.fromhex(settings.registry_key)
+    probe = probe or Probe(name)
     network = WebsocketNetwork(trust=trust(settings.ca))
     links = {ROUTER: settings.router_urls, REGISTRY: settings.registry_urls}
     async with exclusive(folder.path):

@@ -13,7 +13,6 @@ import trio
 from sharness_protocol.core import limits
 
 from ..errors import ClusterError
-from ..runtime.ports import DiskError
 from ..state import files
 from ..terminal import log_to_stderr
 
@@ -45,7 +44,7 @@ def ungrouped() -> Iterator[None]:
     except BaseExceptionGroup as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup) and (
-            len(error.exceptions) == 1 or error.split((ClusterError, DiskError))[1] is None
+            len(error.exceptions) == 1 or error.split(ClusterError)[1] is None
         ):
             error = error.exceptions[0]
         raise error from error.__cause__
@@ -77,9 +76,6 @@ def run_until_signalled(main: Callable[[], Awaitable[object]]) -> bool:
                 await main()
                 nursery.cancel_scope.cancel()
 
-    try:
-        with ungrouped():
-            trio.run(run)
-    except DiskError as error:
-        raise ClusterError(str(error)) from None
+    with ungrouped():
+        trio.run(run)
     return signalled

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import trio
+
 from ..errors import ClusterError
 from ..runtime.dialling import is_loopback
 from ..runtime.supervisor import root_cause
@@ -87,3 +89,10 @@ def binding(address: str, remedy: str) -> Iterator[None]:
         if error.errno == errno.EADDRINUSE:
             raise ClusterError(f"port {address} is in use: stop what is using it, or {remedy}") from None
         raise ClusterError(f"cannot listen at {address} ({error.strerror}): {remedy}") from None
+
+
+async def listen_on_loopback(port: int) -> tuple[list[trio.SocketListener], str]:
+    """For a command's `--port`, where 0 takes a free one. Returns the `http://` origin too."""
+    with binding(f"127.0.0.1:{port}", "choose another with --port"):
+        listeners = await trio.open_tcp_listeners(port, host="127.0.0.1")
+    return listeners, f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"

@@ -10,7 +10,6 @@ from sharness_protocol.identity.registry import card_key
 from sharness_protocol.identity.registry_wire import CARD
 
 from ..errors import ClusterError
-from ..runtime.ports import DiskError
 from ..runtime.sqlite import StoreReader
 from ..state.folders import ActorFolder, StateFolder
 from ..state.manifest import Agent, read_manifest
@@ -28,16 +27,13 @@ def first_card(registry: ActorFolder, name: str, database: str | None = None) ->
         async with open_postgres(url) as cards:
             return (await cards.run([Read(0, [card_key(name)])]))[0].get(card_key(name))
 
-    try:
-        if database is not None:
-            row = trio.run(look_in, database)
-        elif registry.database.exists() or not registry.store.exists():
-            return None
-        else:
-            with restore_advised(), StoreReader(registry.store) as cards:
-                row = cards.get(card_key(name))
-    except DiskError as error:
-        raise ClusterError(str(error)) from None
+    if database is not None:
+        row = trio.run(look_in, database)
+    elif registry.database.exists() or not registry.store.exists():
+        return None
+    else:
+        with restore_advised(), StoreReader(registry.store) as cards:
+            row = cards.get(card_key(name))
     return None if row is None else CARD.decode(row)
 
 
@@ -55,9 +51,6 @@ def add_agents(folder: StateFolder, typed: Iterable[str]) -> dict[str, Agent]:
         if first_card(folder.registry, name) and not folder.agent(name).key.exists():
             raise ClusterError(f"{name} belongs to an agent that is not in this folder: choose another name")
     ports = free_ports(taken_ports(folder))
-    try:
-        for name in new:
-            provision_agent(folder, name, None, ports, manifest)
-    except DiskError as error:
-        raise ClusterError(str(error)) from None
+    for name in new:
+        provision_agent(folder, name, None, ports, manifest)
     return {name: ensure_running(folder, name) for name in names}

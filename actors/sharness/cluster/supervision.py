@@ -135,11 +135,8 @@ class Supervisor:
             _log.error("%s cannot start: %s", ", ".join(job.actors), why)
             for name in job.actors:
                 self._folder.actor(name).restart_request.unlink(missing_ok=True)
-                self._actors[name].state, self._actors[name].pid, self._actors[name].error = (
-                    "failed",
-                    None,
-                    why,
-                )
+                actor = self._actors[name]
+                actor.state, actor.pid, actor.error = "failed", None, why
             self._given_up.append(job)
             self._changed.set()
 

@@ -19,10 +19,10 @@ from ..attach.guard import LOOPBACK_HOST
 from ..attach.tool_route import read_arguments
 from ..attention.folder_watch import FolderWatch
 from ..cluster.lifetime import ungrouped
-from ..cluster.listening import binding
+from ..cluster.listening import listen_on_loopback
 from ..errors import ClusterError, EndpointError
 from ..serving.connections import ClientStream, serve_connections
-from ..serving.http import Asgi, Receive, Send, respond, serve_http, start_download
+from ..serving.http import Asgi, Receive, Send, headers_of, respond, serve_http, start_download
 from ..state.folders import StateFolder
 from .page_calls import PageCalls
 
@@ -50,11 +50,10 @@ class ConsoleUrls(msgspec.Struct, frozen=True):
 
 async def serve_console(folder: StateFolder, port: int, *, task_status: trio.TaskStatus[ConsoleUrls]) -> None:
     """Serve until cancelled. With `port` 0, it takes a free one."""
-    with binding(f"127.0.0.1:{port}", "choose another with --port"):
-        listeners = await trio.open_tcp_listeners(port, host="127.0.0.1")
+    listeners, origin = await listen_on_loopback(port)
     async with trio.open_nursery() as nursery:
         await nursery.start((watch := FolderWatch(folder)).run)
-        site, origin = _Site(PageCalls(watch)), f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+        site = _Site(PageCalls(watch))
         task_status.started(ConsoleUrls(f"{origin}/{site.secret}/", f"{origin}/{site.ticket}"))
         await serve_connections(listeners, site.serve, limits.CONSOLE_CONNECTIONS)
 
@@ -127,7 +126,7 @@ def _same(given: str, secret: str) -> bool:
 
 def _is_local(scope: Asgi) -> bool:
     """Whether it is addressed to this machine, and comes from no page but the console's own."""
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    headers = dict(headers_of(scope))
     own = f"http://{(host := headers.get('host', ''))}"
     return (
         scope["type"] == "http" and bool(LOOPBACK_HOST.fullmatch(host)) and headers.get("origin", own) == own

@@ -21,7 +21,6 @@ from sharness_protocol.endpoint.api import Forget, Forgot
 from ..errors import ClusterError
 from ..policy_io.live import LivePolicy
 from ..runtime.actor import Actor
-from ..runtime.ports import DiskError
 from ..runtime.recorder import recordings_of
 from ..state import files
 from ..state.folders import ActorFolder, StateFolder
@@ -30,7 +29,7 @@ from .archive import Archive
 from .reader import History
 
 _DAY = 86400
-_TROUBLES = Failure, DiskError, ClusterError, OSError
+_TROUBLES = Failure, ClusterError, OSError
 
 
 class _Job:
@@ -120,10 +119,8 @@ class Eraser:
     async def _expire(self, days: float | None) -> None:
         owed = self._folder.erasing.exists()
         if days is not None:
-            before, forgotten = (
-                time.time() - days * _DAY,
-                await self._archive.beside(History.all_forgotten),
-            )
+            before = time.time() - days * _DAY
+            forgotten = await self._archive.beside(History.all_forgotten)
             files.write(self._folder.erasing, b"")
             for address in await self._archive.beside(_addresses):
                 await self._drop(Forget(address, before, keep_unread=True))

@@ -148,10 +148,8 @@ class SearchIndex:
         for address, summary in self._history.model.summaries():
             height, head = indexed.pop(summary.conversation, (0, NO_HASH))
             if height < (forgotten := self._history.model.forgotten(summary.conversation)):
-                height, head = (
-                    forgotten,
-                    self._history.record(summary.conversation, forgotten - 1).record.hash(),
-                )
+                height = forgotten
+                head = self._history.record(summary.conversation, height - 1).record.hash()
             if height < summary.records:
                 clock = self._clock(summary.conversation, height)
                 yield clock, summary.conversation, address, height, head, summary.records

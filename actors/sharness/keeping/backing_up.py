@@ -16,7 +16,7 @@ from ..errors import ClusterError
 from ..runtime.sqlite import DamagedStore, StoreReader, check_store
 from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, StateFolder
-from ..state.later_keys import read_later_keys
+from ..state.later_keys import all_secrets
 from ..state.staging import workspace
 from .backup_file import MAGIC, BackupReader, BackupWriter, Contents, Entry
 
@@ -73,7 +73,7 @@ def _check_earlier(output: Path, actors: list[str], passphrase: str) -> None:
 def _check_agent(folder: ActorFolder, store: Path, output: Path) -> None:
     """A running agent has read these files already, so it would go on without them until its next start."""
     name = files.load(folder.settings, EndpointSettings).name
-    secrets = folder.secret(), *(bytes.fromhex(key.secret) for key in read_later_keys(folder))
+    secrets = all_secrets(folder)
     with StoreReader(store) as reader:
         cards = [each.new for each in ReadModel(reader).successions(name) if each.new]
     if cards and cards[-1].signing_key not in {Keys(secret).signing_key for secret in secrets}:

@@ -8,8 +8,10 @@ import trio
 
 from sharness_protocol.core.node import Rows, StorageRequest
 
+from ..errors import ClusterError
 
-class DiskError(Exception):
+
+class DiskError(ClusterError):
     """A store cannot be opened, read or written. The message says why, and what to do."""
 
 

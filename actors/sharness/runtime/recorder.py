@@ -64,10 +64,8 @@ class Recorder:
 
     def stop(self, why: str) -> None:
         if not self.problem:
-            self.problem, self._waiting = (
-                f"the recording has stopped, because {why}. A restart begins a new one",
-                [],
-            )
+            self.problem = f"the recording has stopped, because {why}. A restart begins a new one"
+            self._waiting = []
             self.close()
             logging.getLogger("sharness").warning("%s: %s", self._actor, self.problem)
             self.on_stop(self.problem)

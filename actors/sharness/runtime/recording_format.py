@@ -96,16 +96,18 @@ _ENCODER = msgspec.msgpack.Encoder(enc_hook=_builtin)
 encode = _ENCODER.encode
 
 
-def _tagged(effects: Sequence[n.Effect]) -> list[tuple[str, object]]:
+def _outcome(effects: Sequence[n.Effect] | Exception) -> str | list[tuple[str, object]]:
+    if isinstance(effects, Exception):
+        return type(effects).__name__
     return [(type(effect).__name__, effect) for effect in effects]
 
 
 def encode_effects(effects: Sequence[n.Effect] | Exception) -> bytes:
-    return encode(type(effects).__name__ if isinstance(effects, Exception) else _tagged(effects))
+    return encode(_outcome(effects))
 
 
 def encode_step(now: float, event: n.Event, effects: Sequence[n.Effect] | Exception) -> bytes:
-    outcome = type(effects).__name__ if isinstance(effects, Exception) else _tagged(effects)
+    outcome = _outcome(effects)
     if type(event) is not n.Request:
         return encode((now, type(event).__name__, event, outcome))
     call = type(event.body).__name__

@@ -46,6 +46,10 @@ async def serve_http(stream: ClientStream, app: App) -> None:
     await _connection_class()(ASGIWrapper(app), config, WorkerContext(None), {}, stream)  # type: ignore[arg-type]
 
 
+def headers_of(scope: Asgi) -> list[tuple[str, str]]:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
+
+
 async def respond(scope: Asgi, send: Send, status: int, kind: str, body: bytes, **headers: str) -> None:
     layer = "http" if scope["type"] == "http" else "websocket.http"
     fields = {"content-type": kind, "content-length": str(len(body)), **headers}

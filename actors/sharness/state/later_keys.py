@@ -28,6 +28,11 @@ def read_later_keys(folder: ActorFolder) -> list[LaterKey]:
     return files.load(folder.later_keys, _LaterKeys).keys if folder.later_keys.exists() else []
 
 
+def all_secrets(folder: ActorFolder) -> tuple[bytes, ...]:
+    """The first key's, and then each later one's."""
+    return folder.secret(), *(bytes.fromhex(key.secret) for key in read_later_keys(folder))
+
+
 def save_later_keys(folder: ActorFolder, keys: list[LaterKey]) -> None:
     files.save(folder.later_keys, _LaterKeys(keys=keys))
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from sharness_protocol.endpoint import api
 
-from .toolkit import Context, Limit, Paged, about, tool
+from .toolkit import Context, Limit, PageCursor, Paged, about, tool
 
 _Id = Annotated[str, about("As list_approvals shows it.", max_length=256)]
 
@@ -26,7 +26,7 @@ class Rejected(Struct):
 @tool("owner", read_only=True, untrusted=True)
 async def list_approvals(
     context: Context,
-    cursor: Annotated[str, about("The `cursor` of the previous page.", max_length=256)] = "",
+    cursor: PageCursor = "",
     limit: Limit = 20,
 ) -> Approvals:
     """List the agent's posts that wait for its owner, oldest first, each with its `id`, the `address` and

@@ -8,7 +8,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint import api
 
-from .toolkit import Context, Paged, about, tool
+from .toolkit import Context, PageCursor, Paged, about, tool
 
 _Ids = Annotated[list[str], about("The `held_id` of each post.", max_length=limits.ACK_IDS)]
 _Address = Annotated[str, about("Every held post of this conversation.")]
@@ -34,7 +34,7 @@ class Decisions(Struct):
 @tool("owner", read_only=True, untrusted=True)
 async def list_held(
     context: Context,
-    cursor: Annotated[str, about("The `cursor` of the previous page.", max_length=256)] = "",
+    cursor: PageCursor = "",
     limit: Annotated[int, about("The most posts to return.", ge=1)] = 20,
 ) -> HeldPosts:
     """List the posts that the firewall kept from the agent, oldest first, each with its `held_id`, the

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from sharness_protocol.endpoint import api
 
-from .toolkit import Context, Limit, Paged, about, tool
+from .toolkit import Context, Limit, PageCursor, Paged, about, tool
 
 
 class Outbox(Paged):
@@ -21,7 +21,7 @@ class Cancelled(Struct):
 async def read_outbox(
     context: Context,
     address: Annotated[str, about("Only this conversation's posts.")] = "",
-    cursor: Annotated[str, about("The `cursor` of the previous page.", max_length=256)] = "",
+    cursor: PageCursor = "",
     limit: Limit = 20,
 ) -> Outbox:
     """List this agent's posts that are not certified yet, oldest first, each with whom it is `waiting_for`

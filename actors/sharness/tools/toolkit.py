@@ -60,6 +60,7 @@ def about(description: str, **constraints: Any) -> msgspec.Meta:
 
 
 Address = Annotated[str, about("agent:NAME for one agent, or group:NAME,NAME for two or more others.")]
+PageCursor = Annotated[str, about("The `cursor` of the previous page.", max_length=256)]
 Limit = Annotated[int, about("The most items to return.", ge=1)]
 Thread = Annotated[
     str, about("The label of a thread in that conversation. Omit it for none.", max_length=256)

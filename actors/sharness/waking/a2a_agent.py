@@ -123,7 +123,7 @@ class A2aAgent:
         run = self._runs.get(delivery.stable_id)
         if run is None and is_too_late(delivery):
             return
-        recovered = bool(delivery.fields.get("recovered"))
+        recovered = delivery.recovered
         if recovered and (run is None or (run.trouble and not run.recovered)):
             run = _Run(delivery.delivery_id, time.time(), trouble=_IN_DOUBT, recovered=True)
             self._runs.put(delivery.stable_id, run)
@@ -275,7 +275,7 @@ class A2aAgent:
 
 def _context_key(delivery: Delivery) -> str:
     """The address comes first, so that whatever a peer claims, it stays within its own conversation."""
-    return f"{delivery.address} {split_label(delivery)[1].context or delivery.fields.get('thread') or ''}"
+    return f"{delivery.address} {split_label(delivery)[1].context or delivery.thread or ''}"
 
 
 def _task_key(delivery: Delivery) -> str:

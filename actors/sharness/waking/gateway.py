@@ -23,7 +23,7 @@ from sharness_protocol.identity.addresses import parse_name
 from ..attach.guard import Refusal, admit
 from ..attach.tokens import Tokens
 from ..serving.connections import ClientStream, serve_connections
-from ..serving.http import Asgi, Receive, Send, respond, serve_http
+from ..serving.http import Asgi, Receive, Send, headers_of, serve_http
 from .gateway_tasks import GatewayTasks
 
 _BUSY = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
@@ -40,8 +40,7 @@ async def serve_gateway(
                 try:
                     name, host = _admit(scope, token)
                 except Refusal as refusal:
-                    body = refusal.text.encode()
-                    return await respond(scope, send, refusal.status, "text/plain", body, **refusal.headers)
+                    return await refusal.answer(scope, send)
                 connection.deadline = float("inf")  # only a client with the token may stay
                 rest = scope["path"][1:].partition("/")[2]
                 routes = _routes(tasks, name, f"http://{host}/{name}")
@@ -54,7 +53,7 @@ async def serve_gateway(
 
 def _admit(scope: Asgi, token: Callable[[], str]) -> tuple[str, str]:
     """The peer that a request is for, and the host by which its client knows this port."""
-    headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
+    headers = headers_of(scope)
     try:
         admit(lambda: Tokens(runtime=token(), owner=""), headers)
         return parse_name(scope["path"].split("/")[1].removeprefix("agent:")), dict(headers)["host"]

@@ -126,7 +126,7 @@ class GatewayTasks:
         if delivery.kind == "failure":
             about = delivery.post_id
         elif delivery.kind == "message" and not label.task:
-            about = label.answers or delivery.fields.get("reply_to")
+            about = label.answers or delivery.reply_to
         else:
             raise SetAside(f"the A2A gateway takes only answers, and this {delivery.kind} is not one")
         if self._answered.get(delivery.stable_id):
@@ -153,7 +153,7 @@ class GatewayTasks:
         """The task whose post a delivery is `about`. Else the oldest whose post the peer can have read."""
         if about:
             return next((each for each in self._waiting_at(delivery.address) if each.post_id == about), None)
-        if delivery.fields.get("recovered"):
+        if delivery.recovered:
             return None
         for record in list(self._waiting_at(delivery.address)):
             if record.unsent:  # it may still wait, as for the owner's approval

@@ -31,7 +31,7 @@ async def wake(
     handled = Notes(journal, "handled", bool, keep=None)
 
     async def in_turn(delivery: Delivery) -> None:
-        if delivery.fields.get("recovered") and handled.get(delivery.stable_id):
+        if delivery.recovered and handled.get(delivery.stable_id):
             return
         async with running:
             await handler(delivery)
