@@ -35,10 +35,11 @@ export async function uploadFile(account: Account, path: string): Promise<FilePa
   const root = await realpath(account.files);
   const real = await realpath(resolve(root, path)).catch(() => root);
   // One error for all, so that it does not tell what exists elsewhere. The dot covers `..` too.
-  const closed = relative(root, real)
-    .split(sep)
-    .some((name) => name.startsWith("."));
-  if (closed || !(await stat(real)).isFile())
+  const closed = (names: string[]) => names.some((name) => name.startsWith("."));
+  // A link's own name is gone once it is resolved, so the path also counts as it was typed.
+  const typed = [root, account.files].map((base) => relative(base, resolve(root, path)).split(sep));
+  const hidden = typed.some((names) => names[0] !== ".." && closed(names));
+  if (hidden || closed(relative(root, real).split(sep)) || !(await stat(real)).isFile())
     throw new Error(`${JSON.stringify(path.slice(0, 200))} is not a visible file inside ${root}`);
   return upload(account, basename(path), await openAsBlob(real));
 }

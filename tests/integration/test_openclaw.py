@@ -95,15 +95,23 @@ def test_files_are_saved_in_the_shared_folder_and_sent_only_from_it(peers, gatew
         saved(scene).with_name("link").symlink_to(path)
         return message(message="Link", sendFiles=["link"])
 
+    def by_hidden_link(scene):
+        saved(scene).with_name(".link").symlink_to(saved(scene))
+        return message(message="Hidden", sendFiles=[".link"])
+
     outside = message(message="Outside", sendFiles=[str(path)])
     scene = model.scene(
-        outside, by_link, lambda s: message(message="Back", sendFiles=[saved(s).name]), say("Done.")
+        outside,
+        by_link,
+        by_hidden_link,
+        lambda s: message(message="Back", sendFiles=[saved(s).name]),
+        say("Done."),
     )
     post = peers.cluster.json("send", "--as", "alice", "agent:bob", scene.cue, "--file", path)
     peers.until_acknowledged(post)
     assert 'File: {"name":"quote.pdf"' in scene.prompt and saved(scene).read_bytes() == data
     assert peers.said_by_bob(after=post) == ["Back"]
-    assert all("not a visible file inside" in error for error in scene.texts("tool", 2)[-2:])
+    assert all("not a visible file inside" in error for error in scene.texts("tool", 3)[-3:])
     assert peers.cluster.history("bob", "agent:alice")[-1]["content"][1]["sha256"] == saved(scene).stem
 
 
