@@ -1,5 +1,7 @@
 # Each target makes a virtual environment of its own, so all that it needs is Python 3.11 or later.
 PYTHON ?= python3
+# The tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench booking-artifact demo mutants mixed-sim samples test test-integration test-lowest test-recipes lint clean
 

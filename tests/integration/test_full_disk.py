@@ -27,10 +27,12 @@ def test_status_names_a_full_disk_and_nothing_is_lost(small_disk):
         with open(filler := small_disk / "filler", "wb", buffering=0) as file, suppress(OSError):
             while True:
                 file.write(bytes(4096))
-        send = "send", "--as", "alice", "agent:bob", "during", "--key", "once"
+        # An endpoint that restarts deletes its write-ahead log, which makes room for a short post.
+        large = "x" * 120_000
+        send = "send", "--as", "alice", "agent:bob", large, "--key", "once"
         assert cluster.run(*send, "--timeout", 0.5).returncode
         cluster.expect("database or disk is full")
         assert "is full: free some space" in cluster.json("status")["agents"]["alice"]["problems"]["disk"]
         filler.unlink()
         sent = cluster.json(*send)
-        assert texts(cluster.agreed_history(("alice", "bob"), sent["post_id"])) == ["before", "during"]
+        assert texts(cluster.agreed_history(("alice", "bob"), sent["post_id"])) == ["before", large]

@@ -179,7 +179,8 @@ async def test_altered_bytes_never_reach_a_member_that_catches_up(dir, caplog):
         alter(whole_store(dir, name))
     (dir / "early.db").replace(whole_store(dir, "dave"))
     async with sharness.open_cluster([], dir) as cluster, cluster.connect("dave") as dave:
-        with suppress(sharness.SendError):  # it is only there to make dave catch up
+        # This makes dave catch up. It may succeed, since the repairs leave nobody with the altered record.
+        with suppress(sharness.SendError):
             await dave.send(GROUP, "what did I miss?", timeout=0.1)
         with trio.fail_after(PATIENCE):
             while "store.db is damaged" not in caplog.text:
