@@ -30,6 +30,10 @@ from sharness_protocol.identity.addresses import format_address, parse_address
 from sharness_protocol.norms.contract_file import parse_contract
 from sharness_protocol.norms.controls import Control, read_control
 
+_TREES = {
+    "msgpack": (msgspec.msgpack.decode, encode),
+    "json": (json.loads, lambda tree: json.dumps(tree).encode()),
+}
 RANDOMS = st.randoms(use_true_random=True)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(-1e308, 1e308) | st.text(),
@@ -108,22 +112,19 @@ def test_a_codec_returns_what_was_encoded_and_raises_only_malformed(codec, rando
 
 
 @pytest.mark.parametrize("name", PARSERS)
-def test_wire_proof_and_artifact_parsers(name):
-    parse, make_samples = PARSERS[name]
+def test_a_parser_takes_its_samples_and_survives_changes_to_them(name):
+    parse, make_samples, tree = PARSERS[name]
     samples = make_samples()
-    load, dump = (
-        (msgspec.msgpack.decode, encode)
-        if name == "wire"
-        else (json.loads, lambda tree: json.dumps(tree).encode())
-    )
     assert all(map(parse, samples))
 
-    @seeded(200)
+    @seeded(200 if tree else 20)
     @given(RANDOMS, st.sampled_from(samples))
     def check(random, sample):
-        assert not parse(sample[: len(sample) // 2])
         parse(mutate_bytes(random, sample))
-        parse(dump(mutate_tree(random, load(sample))))
+        if tree:
+            load, dump = _TREES[tree]
+            assert not parse(sample[: len(sample) // 2])
+            parse(dump(mutate_tree(random, load(sample))))
 
     check()
 
