@@ -75,6 +75,25 @@ def test_a_transfer_resumes_and_the_receivers_own_posts_pass_it(pair):
     assert pair.said.count("alice: chunk") == 4
 
 
+@pytest.mark.parametrize(("files", "turns"), [([BIG], 3), ([b"one", b"two"], 3)], ids=["large", "several"])
+@pytest.mark.parametrize("first", [True, False])
+def test_files_and_the_post_behind_them_arrive_though_the_two_are_never_up_together(files, turns, first):
+    pair = Keepers("alice", "bob")
+    if not first:
+        pair.say("alice", "agent:bob", "hello")
+        pair.take("bob")
+    content = [part for data in files for part in upload(pair, "alice", data)]
+    pair.crash("bob")
+    pair.send("alice", "agent:bob", content)
+    pair.send("alice", "agent:bob", "behind it")
+    for leaves, comes in ([("alice", "bob"), ("bob", "alice")] * turns)[:-1]:
+        pair.wait(5)
+        pair.crash(leaves)
+        pair.start(comes)
+    assert [each["content"] for each in pair.inbox("bob")] == [content, [text_part("behind it")]]
+    assert [download(pair, "bob", part) for part in content] == files
+
+
 def test_a_member_that_was_away_gets_it_from_another():
     four = Keepers(*FOUR)
     four.say("alice", GROUP, "hello")

@@ -130,23 +130,27 @@ class FileExchange:
             found(None)
 
     def receive(self, peer: str, chunk: Chunk) -> None:
+        """A chunk that waited at the Router comes before its download has begun again, and counts too."""
         download, use = self._download, self._uses.get(chunk.file)
-        if not (download and use and use.partial) or download.checking:
+        if not (use and use.partial) or chunk.index != use.chunks or use.chunks == chunks_in(use.size):
             return
-        if (download.file, download.sources[0], use.chunks) != (chunk.file, peer, chunk.index):
+        if download and (download.file, download.sources[0]) != (chunk.file, peer):
+            return
+        if not download and use.height < 0 and peer != use.sender:
             return
         due = min(limits.FILE_CHUNK_BYTES, use.size - chunk.index * limits.FILE_CHUNK_BYTES)
         if chunk.data is None or len(chunk.data) != due:
-            return self._give_up_on({peer})
+            return self._give_up_on({peer}) if download else None
         self._shelf.put_chunk(use.partial, chunk.index, chunk.data)
         self._shelf.set_use(
             self._scope.id, chunk.file, replace(use, chunks=use.chunks + 1, at=self._scope.io.now)
         )
-        download.tainted.add(peer)
-        if download.hasher:
-            download.hasher.update(chunk.data)
         self._patience.progressed()
-        self._ask(download)
+        if download:
+            download.tainted.add(peer)
+            if download.hasher:
+                download.hasher.update(chunk.data)
+            self._ask(download)
 
     def advance(self) -> None:
         while self._download is None and self.busy:
