@@ -55,6 +55,12 @@ def test_the_agent_is_told_when_it_is_never_sent(script, end, why):
     assert not script.inbox("bob") and not waiting(script)
 
 
+def test_cancelling_a_post_that_waits_says_what_to_do_instead(script):
+    [first] = script.send("alice", "agent:bob", ORDER)
+    assert "reject it" in script.one("alice", api.CancelPost(first.details["post_id"])).message
+    assert len(waiting(script)) == 1
+
+
 def test_a_rule_asks_only_for_its_recipients(script):
     script.set_policy("alice", "[[disclose.rules]]\nto = 'bob'\nask_text = 'order'")
     sends = [script.send("alice", to, ORDER)[0] for to in ("agent:bob", "agent:carol", "group:bob,carol")]

@@ -269,6 +269,23 @@ def test_a_post_that_was_approved_after_the_backup_is_not_called_expired(pair):
     assert pair.send("bob", "agent:alice", "pay 10", key="k")[0].post_id == id
 
 
+@pytest.mark.parametrize("approved", [True, False])
+def test_a_post_from_before_the_backup_is_rejected_only_once_it_is_known_to_be_unsent(pair, approved):
+    pair.set_policy("bob", "[disclose]\nask_text = ['pay']")
+    [waiting] = pair.send("bob", "agent:alice", "pay 10")
+    backup, id = pair.backup("bob"), waiting.details["post_id"]
+    pair.one("bob", api.DecideApproval(id, approved))
+    pair.crash("alice")
+    pair.put_back("bob", backup, "restored")
+    too_soon = pair.one("bob", api.DecideApproval(id, False))
+    assert too_soon.reason == "pending" and "once agent:alice has answered" in too_soon.message
+    pair.start("alice")
+    pair.wait(10)
+    assert reason(pair.one("bob", api.DecideApproval(id, False))) == ("unknown_post" if approved else None)
+    assert [each["kind"] for each in pair.inbox("bob")].count("failure") == (not approved)
+    assert pair.texts("alice").count("pay 10") == approved
+
+
 def test_a_restored_registry_learns_its_agents_again(pair):
     pair.put_back("registry", {})
     assert [card.name for card in pair.one("alice", api.SearchAgents())] == ["alice", "bob"]

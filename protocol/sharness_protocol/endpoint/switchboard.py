@@ -274,7 +274,7 @@ class Endpoint:
             case api.DecideApproval(id, True):
                 self._intake.approve(caller(body), id)
             case api.DecideApproval(id):
-                self._approvals.reject(id)
+                self._approvals.reject(id, self._loader.recovering())
                 caller(body).reply(None)
             case api.ReadInbox(after, limit):
                 self._inbox.read(caller(body), after, limit)
@@ -309,6 +309,10 @@ class Endpoint:
                 self._held.release_or_drop(caller(body), body)
             case api.ReadOutbox():
                 self._unsent.read(caller(body), body)
+            case api.CancelPost(post_id) if post_id.strip().lower() in self._approvals:
+                raise Failure(
+                    "unknown_post", "that post is not in the outbox, but waits for approval: reject it"
+                )
             case api.CancelPost(post_id):
                 self._unsent.cancel(caller(body), post_id)
             case api.ReadDecisions(limit):

@@ -15,10 +15,11 @@ from ..api import Approval, SendPost
 from ..gatekeeper import Gatekeeper
 from ..losses import Losses
 from ..store import tables as t
-from ..store.rows import Receipt, Unapproved
+from ..store.rows import Loss, Receipt, Unapproved
 from .receipts import Receipts
 
 _MEANING = "operation", "answers", "decline", "thread", "reply_to", "if_last"
+_NOT_KNOWN = "no approval of it is known since the store went back in time"
 
 
 def pending(receipt: Receipt) -> Failure:
@@ -77,8 +78,18 @@ class Approvals:
         left = max(0.0, row.asked_at + row.asked.expires_in - self._io.now)
         return replace(row, asked=replace(row.asked, expires_in=left))
 
-    def reject(self, id: str) -> None:
-        self._end(self._undecided(id), "rejected", ("blocked", "your owner rejected it"))
+    def reject(self, id: str, recovering: dict[str, list[str]]) -> None:
+        """`recovering` has whom each conversation waits for. Raises `Failure`."""
+        row, why = self._undecided(id), "your owner rejected it"
+        if self._loss_since(row):
+            if names := recovering.get(row.receipt.address):
+                raise Failure(
+                    "pending",
+                    "it may have been approved and sent before the store went back in time: reject it once "
+                    f"{', '.join(names)} has answered, if it is still listed. It is not sent meanwhile",
+                )
+            why += f", and {_NOT_KNOWN}"
+        self._end(row, "rejected", ("blocked", why))
 
     def sent(self, row: Unapproved) -> None:
         self._end(row, "approved", None)
@@ -109,13 +120,16 @@ class Approvals:
     def _expire(self, id: str) -> None:
         if id in self._approved:
             return
-        row, loss = self._undecided(id), self._losses.latest
-        if not (loss and 1000 * row.asked_at <= loss.seen_before):
+        if not (loss := self._loss_since(row := self._undecided(id))):
             return self._end(row, "dropped", ("expired", "your owner did not approve it in time"))
         # It may have been approved and sent before the loss. The history gets time to show that.
         if (until := loss.at + limits.RECOVERY_SECONDS) > self._io.now + limits.CLOCK_TOLERANCE:
             return self._io.set_alarm(f"approval/{id}", until, partial(self._expire, id))
-        self._end(row, "dropped", ("expired", "no approval of it is known since the store went back in time"))
+        self._end(row, "dropped", ("expired", _NOT_KNOWN))
+
+    def _loss_since(self, row: Unapproved) -> Loss | None:
+        loss = self._losses.latest
+        return loss if loss and 1000 * row.asked_at <= loss.seen_before else None
 
     def _end(self, row: Unapproved, action: str, failure: tuple[str, str] | None) -> None:
         id = row.receipt.post_id
