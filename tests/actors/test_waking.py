@@ -27,6 +27,7 @@ from sharness.waking.waker import wake
 from sharness.waking.web_client import open_web_client, parse_url
 from sharness.waking.webhook import Webhook, read_key
 from sharness_protocol.core import limits
+from sharness_protocol.endpoint.delivery import notices
 
 KEY = bytes(range(32))
 
@@ -265,6 +266,20 @@ def test_a_secret_is_read_as_people_save_it(tmp_path):
         path.write_text(text)
         with pytest.raises(ClusterError, match="not a webhook secret"):
             read_key(path)
+
+
+async def test_a_recovered_post_that_is_older_than_the_journal_waits_for_the_owner(tmp_path, monkeypatch):
+    usual = notices._fields
+    monkeypatch.setattr(notices, "_fields", lambda *given: usual(*given) | {"recovered": True})
+    async with scene(tmp_path) as s:
+        await s.say("before the loss")
+        s.run("echo done")
+        [held] = await s.held()
+        assert "may have been handled" in held["rule"]
+        await s.say("since")
+        assert await s.heard() == "done" and await s.held() == [held]
+        await s.bobs.tool("release_held", held_ids=[held["held_id"]])
+        assert await s.heard() == "done"
 
 
 def test_a_damaged_journal_is_named_before_anything_runs(tmp_path):

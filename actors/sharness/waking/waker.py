@@ -2,10 +2,13 @@
 
 import logging
 import sqlite3
+import time
 
 import trio
 
-from ..client import Delivery, HarnessEndpoint, serve
+from sharness_protocol.communication.content import timestamp
+
+from ..client import Delivery, HarnessEndpoint, SetAside, serve
 from ..client.agent import Handler
 from ..tools.rendering import render
 from .journal import Notes
@@ -29,10 +32,17 @@ async def wake(
     running = trio.CapacityLimiter(jobs)
     # An endpoint that has lost its store delivers its whole history again.
     handled = Notes(journal, "handled", bool, keep=None)
+    about = Notes(journal, "about", str, keep=None)
+    if (begun := about.get("begun")) is None:
+        about.put("begun", begun := timestamp(int(1000 * time.time())))
 
     async def in_turn(delivery: Delivery) -> None:
-        if delivery.recovered and handled.get(delivery.stable_id):
-            return
+        if delivery.recovered:
+            if handled.get(delivery.stable_id):
+                return
+            # If the folder was lost whole, so were its send keys, and a reply would be posted again.
+            if delivery.fields["sent_at"] < begun and not delivery.fields.get("retried"):
+                raise SetAside("it came back in a recovery, and may have been handled before")
         async with running:
             await handler(delivery)
         try:
