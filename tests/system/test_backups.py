@@ -17,6 +17,7 @@ from sharness import ClusterError
 from sharness.cli.keeping_commands import backup, restore
 from sharness.history.reader import History
 from sharness.keeping import backup_file
+from sharness.keeping.backing_up import back_up
 from sharness.keeping.backup_file import BackupWriter, Contents, Entry
 from sharness.runtime.sqlite import SqliteDisk
 from sharness.state.folders import StateFolder
@@ -169,6 +170,8 @@ def test_a_backup_never_replaces_one_of_other_actors_or_with_keys_that_it_lacks(
     earlier, bob = Path(shutil.copy(saved / "backup", tmp_path)), StateFolder(dir).agent("bob")
     with pytest.raises(ClusterError, match="is a backup of registry, router, agent:alice, which"):
         backup(output=earlier, dir=dir, as_="bob")
+    with pytest.raises(ClusterError, match="this passphrase does not open"):
+        back_up(StateFolder(dir), ["agent:bob"], earlier, "a slip of the finger")
     with SqliteDisk(bob.store) as disk:
         card = tables.SELF.decode(disk.get(tables.SELF.key()))
         new = replace(card, signing_key=Keys(add_later_key(bob)).signing_key)

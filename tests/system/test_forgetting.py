@@ -38,6 +38,7 @@ def test_forgetting_and_retention_leave_no_byte_behind(tmp_path):
 
         assert "no history" in refusal(cluster.run("forget", "--as", "ann", "agent:bem"))
         assert "empty" in refusal(cluster.run("forget", "--as", "ann", "agent:ben", "--before", ""))
+        assert "or months" in refusal(cluster.run("forget", "--as", "ann", "agent:ben", "--before", "2M"))
         forgot = cluster.json("forget", "--as", "ann", "agent:ben", "--before", before)
         assert (forgot["posts"], forgot["deliveries"], forgot["posts_left"]) == (2, 1, 1)
         assert files_with(folder, "zebrafish") == [] and not killed_backup.exists()

@@ -47,6 +47,13 @@ def parse_since(text: str) -> str:
         raise Failure("invalid_request", why) from None
 
 
+def parse_before(text: str) -> str:
+    """As `parse_since`, for erasing, where a misread span cannot be taken back."""
+    if re.search(r"\d *m\b", text.lower()):
+        raise Failure("invalid_request", f"{text[:60]!a} could be minutes or months: write as in 2min or 60d")
+    return parse_since(text)
+
+
 class ActivityLog:
     """`latest` reads up to where the store stood when this was made, and `news` goes on from there."""
 

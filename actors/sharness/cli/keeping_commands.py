@@ -108,12 +108,12 @@ def forget(address: Address, /, *, before: str | None = None, owner: Owner = NO_
     before
         Only posts from before this: a date such as 2030-01-31, or a span back from now such as 90d.
     """
-    from ..attention.activity_log import parse_since
+    from ..attention.activity_log import parse_before
     from ..tools.keeping_tools import forget_posts
 
     if before is not None and not before.strip():
         raise ClusterError("--before is empty: give a date, or leave it out to forget every post")
-    until = parse_since(before) if before else ""  # once, so that each call gives the same order
+    until = parse_before(before) if before else ""  # once, so that each call gives the same order
     while not (done := owner.call(forget_posts, address, until)).complete:
         pass  # each call waits
     said = (

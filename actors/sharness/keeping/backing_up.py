@@ -58,11 +58,16 @@ def check_output(folder: StateFolder, output: Path) -> None:
 
 
 def _check_earlier(output: Path, actors: list[str], passphrase: str) -> None:
+    if not (output.exists() and output.stat().st_size):
+        return
     try:
         with output.open("rb") as file:
             earlier = BackupReader(file, str(output)).unlock(passphrase).actors
-    except (FileNotFoundError, ClusterError):
-        return  # after a leak the passphrase is a new one
+    except ClusterError:
+        raise ClusterError(
+            f"{output} is a backup that this passphrase does not open, perhaps of another agent: "
+            "check the passphrase, give -o another name, or delete that file first"
+        ) from None
     if lost := [actor for actor in earlier if actor not in actors]:
         raise ClusterError(
             f"{output} is a backup of {', '.join(lost)}, which this one would lack: "

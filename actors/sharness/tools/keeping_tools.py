@@ -72,9 +72,9 @@ async def forget_posts(
     """Erase the content of a conversation's posts from this endpoint for good, unread ones included.
     Other members keep their copies. `kept_for` says why it stopped short: members that are not known to
     hold the rest, or `norms` for an open contract or operation. If `complete` is false, call again."""
-    from ..attention.activity_log import parse_since
+    from ..attention.activity_log import parse_before
 
-    until = datetime.fromisoformat(parse_since(before)).timestamp() if before else None
+    until = datetime.fromisoformat(parse_before(before)).timestamp() if before else None
     if context.archive.history.summary(address) is None:
         raise Failure(
             "unknown_conversation",
