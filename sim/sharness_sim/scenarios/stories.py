@@ -155,7 +155,7 @@ def large_post(model: SystemModel) -> None:
     """With no fault at all, one member downloads slowly."""
     campaign, size = Campaign(model, model.random.choice((2, 3)), links="fast"), 250_000
     model.host("bob").links[ROUTER].towards("bob").bandwidth = NARROW
-    campaign.post("alice", "first", 0)
+    campaign.post("alice", "first", 0.5)  # once bob has registered
     campaign.post("alice", "large", 1, "." * size)
 
     def arrived(_: object) -> bool:
