@@ -165,7 +165,7 @@ def two():
         (lambda: PROOF.replace(b'"version": 1', b'"version": 3'), "version 3"),
         (lambda: PROOF.replace(REGISTRY_KEY.hex().encode(), b"00" * 32), "another Registry"),
         (lambda: PROOF[:-9], "not valid JSON"),
-        (lambda: b"[" * 100_000, "nested"),
+        (lambda: b'{"a":%b%b}' % (b"[" * 100_000, b"]" * 100_000), "nested"),
         (lambda: b'{"a":' * 50 + b"1" + b"}" * 50, "nested"),
         (lambda: bytes(limits.PROOF_BYTES + 1), "larger than"),
         (lambda: contradiction("innocent"), "do not contradict"),

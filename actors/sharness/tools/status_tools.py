@@ -53,7 +53,7 @@ async def status(context: Context) -> Status:
 
 
 def _latest(line: list[Succession]) -> ShownCard:
-    return {"key": line[-1].kind, "fingerprint": (line[-1].new or line[-1].old).id.hex()} if line else {}
+    return {"key": line[-1].kind, "fingerprint": line[-1].last_card.id.hex()} if line else {}
 
 
 class Agents(Paged):

@@ -66,9 +66,13 @@ class Post(Value, frozen=True):
         return self.control == WITHDRAWAL
 
     @property
+    def control_kind(self) -> object:
+        return (self.control or {}).get("kind")
+
+    @property
     def is_the_agents(self) -> bool:
         """Whether the author's agent said it, and not just its owner or its endpoint."""
-        return self.has_content or (self.control or {}).get("kind") == "commit"
+        return self.has_content or self.control_kind == "commit"
 
 
 class _PackedPost(Post, frozen=True):
@@ -283,4 +287,3 @@ class Contradiction(Value, frozen=True):
 
 
 CERTIFIED_RECORD: Codec[CertifiedRecord] = Codec(CertifiedRecord)
-CONTRADICTION: Codec[Contradiction] = Codec(Contradiction)

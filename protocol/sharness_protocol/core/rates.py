@@ -1,5 +1,9 @@
 """A token bucket, for every rate that has a limit."""
 
+from collections.abc import Hashable
+
+from . import limits
+
 
 class Bucket:
     """Allows `rate` units a second on average, and `burst` at once."""
@@ -15,3 +19,17 @@ class Bucket:
             return False
         self._level -= amount
         return True
+
+
+class Buckets:
+    """One for each of the senders that were heard from most lately."""
+
+    def __init__(self) -> None:
+        self._buckets: dict[Hashable, Bucket] = {}
+
+    def of(self, sender: Hashable, rate: float, burst: float, now: float) -> Bucket:
+        known = self._buckets.pop(sender, None)
+        bucket = self._buckets[sender] = known or Bucket(rate, burst, now)
+        if len(self._buckets) > limits.RATE_SENDERS:
+            del self._buckets[next(iter(self._buckets))]
+        return bucket

@@ -13,7 +13,7 @@ from ..core import limits
 from ..core.encoding import ordinal
 from ..core.io import Io
 from ..core.node import PolicyChanged, Rows, Screen, Verdict
-from ..core.rates import Bucket
+from ..core.rates import Buckets
 from ..firewall.credentials import read_credentials
 from ..firewall.pace import Pace
 from ..firewall.policy import Gate, Policy, Subject
@@ -51,7 +51,7 @@ class Gatekeeper:
         """The size of the deliveries that wait at the gates, by sender."""
         self.error: str | None = None
         self._asked: dict[int, tuple[Screened, bool]] = {}  # with whether to allow by default
-        self._rates: dict[tuple[Gate, str], Bucket] = {}
+        self._rates = Buckets()
         self._last_decision = 0
         self._credentials: dict[str, dict[tuple[str, str], bool]] = {}  # only of issuers that a policy named
         self._load_credentials(policy)
@@ -73,11 +73,7 @@ class Gatekeeper:
         rules = self.policy.sign if gate == "sign" else self.policy.process
         if rate := rules.posts_per_minute:  # first, so that it also bounds the work that patterns do
             now = self._io.now
-            bucket = self._rates.pop((gate, subject.sender), None) or Bucket(rate / 60, rate, now)
-            self._rates[gate, subject.sender] = bucket
-            if len(self._rates) > limits.RATE_SENDERS:
-                del self._rates[next(iter(self._rates))]
-            if not bucket.take(1, now):
+            if not self._rates.of((gate, subject.sender), rate / 60, rate, now).take(1, now):
                 return f"{gate}.posts_per_minute: more than {rate} from agent:{subject.sender}"
         rule = rules.refusal(subject, work := Work())
         self.pace.count(work.steps)
@@ -149,7 +145,7 @@ class Gatekeeper:
 
     def _enforce(self, policy: Policy) -> None:
         self.policy = policy
-        self._rates.clear()
+        self._rates = Buckets()
 
     def _load_credentials(self, policy: Policy) -> None:
         def found(rows: Rows) -> None:

@@ -134,7 +134,7 @@ class Keyring:
 
     def last_card(self, name: str) -> Card | None:
         line = self.lines[name]
-        return (line[-1].new or line[-1].old) if line else None
+        return line[-1].last_card if line else None
 
     def accept(self, name: str) -> bool:
         """Trust the whole of this name's line so far. False if it was accepted already."""

@@ -13,7 +13,7 @@ from ..communication.sealing import Keyed
 from ..core import limits
 from ..core.failures import Failure
 from ..core.io import Io
-from ..core.rates import Bucket
+from ..core.rates import Buckets
 from ..identity.cards import Card
 from ..identity.registry_wire import Browse
 from .links.registry_link import RegistryLink
@@ -32,7 +32,7 @@ def speaks_of_a_past(body: Keyed | Letter) -> bool:
 class Strangers:
     def __init__(self, io: Io, settings: Settings, registry: RegistryLink) -> None:
         self._io, self._settings, self._registry = io, settings, registry
-        self._rates: dict[bytes, Bucket] = {}
+        self._rates = Buckets()
 
     def find(
         self, id: bytes, message: SignedMessage, body: Keyed | Letter, then: Callable[[Members | None], None]
@@ -67,10 +67,6 @@ class Strangers:
 
     def _allows(self, sender: bytes, cost: int) -> bool:
         now = self._io.now
-        bucket = self._rates.pop(sender, None) or Bucket(
-            limits.STRANGE_MAIL_PER_SECOND, limits.STRANGE_MAIL, now
+        return self._rates.of(sender, limits.STRANGE_MAIL_PER_SECOND, limits.STRANGE_MAIL, now).take(
+            cost, now
         )
-        self._rates[sender] = bucket
-        if len(self._rates) > limits.RATE_SENDERS:
-            del self._rates[next(iter(self._rates))]
-        return bucket.take(cost, now)

@@ -229,7 +229,7 @@ class Registry:
                 if entry := self._entry_for(asked, _cards(rows)):
                     return entry
                 line = self._bulletin.lines[asked.name]
-                reply(w.Cards(asked.id, (line[-1].new or line[-1].old,) if line else ()))
+                reply(w.Cards(asked.id, (line[-1].last_card,) if line else ()))
             except Failure as failure:
                 reply(w.Denied(asked.id, failure.reason, failure.message))
             return None
@@ -242,7 +242,7 @@ class Registry:
         if isinstance(asked, w.Announce):
             return None if self._bulletin.has(asked.entry) else self._announced(asked.entry)
         _admit(line or stored, f"it knows no agent:{name}", "unknown_agent")
-        last = (line[-1].new or line[-1].old) if line else stored[0]
+        last = line[-1].last_card if line else stored[0]
         current, generation = (line[-1].new, line[-1].generation + 1) if line else (last, 1)
         new: Card | None = None
         if isinstance(asked, w.Rotate):

@@ -43,6 +43,10 @@ class Succession(Value, frozen=True, tag="succession"):
         return self.old.name
 
     @property
+    def last_card(self) -> Card:
+        return self.new or self.old
+
+    @property
     def kind(self) -> Literal["rotated", "replaced", "revoked"]:
         return "revoked" if self.new is None else "replaced" if self.consent is None else "rotated"
 

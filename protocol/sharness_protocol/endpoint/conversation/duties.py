@@ -124,7 +124,7 @@ class Duties:
 
     def apply(self, post: OpenPost) -> Committed:
         """Take in a certified post."""
-        ledger, kind = self.ledger, (post.post.control or {}).get("kind")
+        ledger, kind = self.ledger, post.post.control_kind
         thread = ledger.thread_of(post) if kind else post.post.thread
         governed = ledger.run_in(thread) is not None or kind in ("propose", "decide")
         self._pace.count(limits.STEPS_PER_GOVERNED_POST if governed or kind else 0)
@@ -146,7 +146,7 @@ class Duties:
 
     def failed(self, post: OpenPost) -> None:
         """A post without a receipt failed. If it was a duty, it is tried again, ever more slowly."""
-        if (post.post.control or {}).get("kind") != "request":
+        if post.post.control_kind != "request":
             self._retry_at = self._io.now + self._retry_delay
             self._retry_delay = min(2 * self._retry_delay, limits.DUTY_RETRY_MAX)
 

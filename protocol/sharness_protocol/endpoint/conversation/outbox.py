@@ -271,7 +271,7 @@ class Outbox:
             if entry := repeats.pop(post.post.salt[6:], None):
                 self._remove(entry)
                 self._report(PostCertified(entry.post, entry.receipt, post))
-            elif post.post.is_the_agents or (post.post.control or {}).get("kind") in ("propose", "decide"):
+            elif post.post.is_the_agents or post.post.control_kind in ("propose", "decide"):
                 self._report(OwnPostFound(post, is_news))
 
     def committed(self, record: OpenRecord) -> None:

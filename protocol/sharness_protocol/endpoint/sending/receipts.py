@@ -63,7 +63,7 @@ class Receipts:
 
     def found(self, post: OpenPost, address: str) -> None:
         """An own post came back from a peer."""
-        tag, asks = post.post.salt[6:], (post.post.control or {}).get("kind") == "request"
+        tag, asks = post.post.salt[6:], post.post.control_kind == "request"
         receipt = Receipt(post.id, address, None, fingerprint_of(post, address), post.id if asks else None)
         t.FOUND_SENDS.put(self._io, receipt, tag)
         if len(self._tags) < len(self._reserved):
