@@ -74,7 +74,7 @@ def test_a_replaced_key_gets_nothing_until_it_is_trusted(four):
     four.say("alice", GROUP, "without bob")
     assert four.records("bob") == 0 and "sharness trust bob" in four.status("alice").problems["keys"]
     assert reason(four.send("alice", "agent:bob", "hi")[0]) == "untrusted_key"
-    assert "not the latest" in four.one("alice", api.TrustKey("bob", card_of("bob").id.hex())).message
+    assert "fingerprint of the latest key" in four.one("alice", api.TrustKey("bob", card_of("bob").id.hex())).message
     assert "nothing to trust" in four.one("alice", api.TrustKey("carol", "")).message
     four.trust("bob", "alice", "carol")
     four.set_policy("dave", '[keys]\ntrust_replaced = ["agent:Bob"]')
