@@ -10,6 +10,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store import tables
+from sharness_protocol.firewall import pace
 
 
 @pytest.fixture
@@ -219,3 +220,22 @@ def test_a_dead_chain_leaves_no_trace_in_what_the_norms_are_expected_to_allow(pa
         pair.write(text, operation={"kind": "all_gather", "deadline_seconds": 600}, timeout=0)
     refuse(pair, first, "bob")
     assert proposed(pair.bundles()) == [led(1, 1, "a"), led(2, 2, "b")]
+
+
+def test_votes_that_went_ahead_outlive_a_crash_in_the_rest_after_a_commit(pair, monkeypatch):
+    first, _ = chain(pair, "a" * 50_000, "b")
+    monkeypatch.setattr(limits, "GATE_STEPS_BEFORE_REST", 50_000 * limits.STEPS_PER_TEXT_BYTE)
+    rested = pace.Pace._rested
+    monkeypatch.setattr(pace.Pace, "_rested", lambda self: pair.head[0] == 2 or rested(self))
+    pair.endorse(first)
+    assert pair.head[0] == 2 and tables.BALLOT.get(pair.storage.rows, b"", pair.id)
+    monkeypatch.undo()
+    pair.restart()
+    assert gist(pair.bundles()) == [led(2, 0, "b"), "h2 ACTION r0, DURABLE r0, nudge"]
+
+
+def test_a_refusal_is_sent_though_its_signer_leads_the_next_round_at_once(pair):
+    pair.set_policy('[sign]\ndeny = ["agent:bob"]')
+    pair.write("a")
+    lead(pair, "bob", round=2)
+    assert gist(pair.bundles())[1:3] == ["h1 REFUSE r2", led(1, 3, "a")]

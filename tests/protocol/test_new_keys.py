@@ -74,7 +74,10 @@ def test_a_replaced_key_gets_nothing_until_it_is_trusted(four):
     four.say("alice", GROUP, "without bob")
     assert four.records("bob") == 0 and "sharness trust bob" in four.status("alice").problems["keys"]
     assert reason(four.send("alice", "agent:bob", "hi")[0]) == "untrusted_key"
-    assert "fingerprint of the latest key" in four.one("alice", api.TrustKey("bob", card_of("bob").id.hex())).message
+    assert (
+        "fingerprint of the latest key"
+        in four.one("alice", api.TrustKey("bob", card_of("bob").id.hex())).message
+    )
     assert "nothing to trust" in four.one("alice", api.TrustKey("carol", "")).message
     four.trust("bob", "alice", "carol")
     four.set_policy("dave", '[keys]\ntrust_replaced = ["agent:Bob"]')
@@ -181,3 +184,13 @@ def test_a_line_never_goes_back_or_branches():
     assert not lines.add(rotation(cards[1], cards[2], 1)) and not lines.add(rotation(cards[0], cards[2], 2))
     assert lines.add(Succession.issue(keys_of("registry"), cards[3], cards[2], 9, None, b"ticket"))
     assert (lines.first(cards[2]), lines.current(cards[0])) == (cards[0], cards[2])
+
+
+def test_a_store_from_before_a_rotation_gets_back_a_quiet_conversation():
+    script = Keepers("alice", "bob")
+    backup = script.backup("bob")
+    script.say("alice", "agent:bob", "direct")
+    script.rotate("bob")
+    assert script.settles()
+    script.put_back("bob", backup, told="restored")
+    assert script.settles() and script.marks("bob") == [("direct", True)]

@@ -216,3 +216,18 @@ def test_no_grace_runs_against_the_first_in_line_while_its_proposal_is_being_jud
     liars.set_policy("check = {file = 'c.py', gates = ['sign'], deadline_seconds = 20, default = 'allow'}")
     assert liars.answer("carol", liars.post("carol")) is None
     assert proposed(liars.write("a") + during(liars, 3 * GRACE)) == [] and not liars.notes["grace_ran_out"]
+
+
+def test_an_author_stops_waiting_in_line_behind_a_post_that_only_an_absent_member_can_decide():
+    liars = Liars()
+    liars.say("carol", liars.proposal(liars.record("carol", liars.post("carol"))))
+    bobs = liars.proposal(liars.record("bob", liars.post("bob")))
+    liars.say("bob", bobs)
+    for mine in liars.write("a"):
+        liars.say("alice", mine)
+    liars.say("dave", liars.page(liars.record("carol", liars.post("carol"))))
+    bobs = liars.proposal(liars.record("bob", raw := liars.post("bob")))
+    liars.say("bob", bobs)
+    assert proposed(liars.bundles()) == []
+    liars.vote("carol", Kind.REFUSE, 0, bobs.proposal.signed.record.hash(), raw, "policy")
+    assert proposed(liars.bundles()) == ["h2 PROPOSE r0 [a], ACTION r0"]

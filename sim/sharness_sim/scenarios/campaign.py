@@ -67,6 +67,7 @@ class Campaign:
         links: str | None = None,
         calm_at: float = CALM_AT,
         skew: float | None = None,
+        registered: bool = False,
     ) -> None:
         remember_crypto(model)
         random = model.random
@@ -99,7 +100,7 @@ class Campaign:
             backlog_messages=limits.BACKLOG_MESSAGES
             if links
             else random.choice((4, 32, limits.BACKLOG_MESSAGES)),
-            registered=size > 4 or random.random() < 0.9,
+            registered=size > 4 or random.random() < 0.9 or registered,
         )
         self.clients = {name: Client(model, name) for name in self.names}
         self.owners = Owners(self.cluster, self.clients, self.checkers.firewall, calm_at)

@@ -131,7 +131,7 @@ def by_turns(model: SystemModel) -> None:
     """No two members are ever up together, from before the first post until the calm."""
     random, size = model.random, _size(model, {2: 3, 3: 1, 4: 1})
     end = _TURN * _TURNS_EACH * size
-    campaign = Campaign(model, size, links="fast", calm_at=end + 1)
+    campaign = Campaign(model, size, links="fast", calm_at=end + 1, registered=True)
     model.count("up_by_turns")
     for place, name in enumerate(random.sample(campaign.names, size)):
         away = random.choice((Crash, Suspend))

@@ -228,6 +228,7 @@ class Conversation:
                     break
             elif not self.duties.advance(self._gates.policy.contracts):
                 break
+        self._voting.store()  # a rest can follow a commit, which may have taken up votes that are already out
         free = free and not self.behind
         if self.seat.ready:
             self.files.advance()

@@ -92,7 +92,8 @@ class Proposer:
         elif not self._outbox:
             pass
         elif agreement.members.f:
-            if agreement.round == 0 and not grace_is_over and self._turns.must_wait(me):
+            in_line = agreement.round == 0 and not grace_is_over and self._turns.must_wait(me)
+            if in_line and not agreement.lacks_only_votes:  # or the line might never move
                 return self._round < 0
             self._queue()
         elif agreement.someone_staged or (self.chain and not agreement.early_vote_is_dead):

@@ -60,6 +60,7 @@ class Voting:
         self.agreement.silent = self._silent
         self._stored, self._stored_bodies = self.agreement.ballot, set[bytes]()
         self._said = ()
+        self._unsent_refusal: Statement | None = None
         self._shelved: set[bytes] = set()  # records that cannot be judged yet
         self._repeat = self._nudge = False
         self._spoke_at = float("-inf")
@@ -192,7 +193,7 @@ class Voting:
             elif proposer.leading and not agreement.answered:
                 self._respond()
         if not decision:
-            self._store()
+            self.store()
         self._send(may_propose=may_propose and not decision)
         if may_propose and not decision and not self._silent and not yields:
             proposer.propose_ahead()
@@ -311,6 +312,7 @@ class Voting:
         if ruling.refused:
             assert agreement.ballot.answer is not None
             self._io.note("refuse_signed")
+            self._unsent_refusal = agreement.ballot.answer
             self._count_refusal(agreement.ballot.answer)
 
     def _start_grace(self) -> None:
@@ -334,7 +336,7 @@ class Voting:
         for contradiction in self.agreement.take_contradictions():
             self._evidence.store(contradiction)
 
-    def _store(self) -> None:
+    def store(self) -> None:
         self._keep_contradictions()
         ballot, bodies = self.agreement.ballot, self.agreement.kept()
         if ballot is not self._stored:
@@ -353,6 +355,11 @@ class Voting:
         agreement, seat, proposer = self.agreement, self._seat, self._proposer
         height, said = agreement.height, agreement.ballot.statements
         news, self._said = tuple(one for one in said if one not in self._said), said
+        refusal, self._unsent_refusal = self._unsent_refusal, None
+        if (
+            refusal and refusal not in said
+        ):  # a later round's answer has replaced it, but its author must know
+            seat.send(Bundle(height, None, (refusal,)), seat.peers)
         if may_propose and (proposal := proposer.take_unsent()):
             # One that queues hears its own proposal from the Router, and so meets it in the common order.
             seat.send(Bundle(height, proposal, said), seat.peers if proposer.leading else seat.members.names)

@@ -128,6 +128,11 @@ class Loss(Value, frozen=True):
     begun: bool = False
     own_posts: int = 0
 
+    @property
+    def is_only_a_new_key(self) -> bool:
+        """A restored store can meet a key change that peers heard of long ago. That is still a loss."""
+        return not self.seen_below
+
 
 class Recovering(Value, frozen=True):
     """How far one conversation has got with a Loss."""

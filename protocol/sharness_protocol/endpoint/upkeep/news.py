@@ -62,7 +62,8 @@ class NewsReader:
         if card.id.hex() != "".join(order.fingerprint.lower().split()):
             raise Failure(
                 "invalid_request",
-                f"that is not the whole fingerprint of the latest key of agent:{name}, which is {card.id.hex()}",
+                f"that is not the whole fingerprint of the latest key of agent:{name}, "
+                f"which is {card.id.hex()}",
             )
         self._accept([name])
         caller.reply(None)

@@ -44,7 +44,7 @@ class Presence:
     def problem(self) -> str | None:
         """Why peers have not been told of a loss."""
         loss = self._losses.recent
-        if loss is None or loss.id == self._announced or loss.cause == "new_key":
+        if loss is None or loss.id == self._announced or loss.is_only_a_new_key:
             return None
         if self._registry.connected and not self._registry.has_bulletin:
             return "until the Registry is upgraded, a lost conversation comes back only with its next post"
@@ -82,7 +82,7 @@ class Presence:
     def announce_loss(self) -> None:
         loss, card, registry = self._losses.recent, self._keyring.card, self._registry
         self._io.cancel_timer("announce-loss")
-        if not (loss and card) or loss.cause == "new_key":  # peers hear of a new key anyway
+        if not (loss and card) or loss.is_only_a_new_key:  # peers hear of that anyway
             return
         if registry.connected and registry.has_bulletin and not self._keyring.trouble:
             lost = w.Lost.sign(self._keyring.keys, card, loss.id)
