@@ -329,3 +329,19 @@ def test_after_a_sleep_it_reads_the_bulletin_before_its_mail(pair):
     assert "bob: hello" not in pair.said
     pair.wait(limits.REGISTRY_WAIT)
     assert "bob: hello" in pair.said
+
+
+@pytest.mark.parametrize("damaged", [[1], [2], [1, 2]])
+def test_posts_of_a_damaged_record_that_only_their_recipient_had_committed_are_taken_again(pair, damaged):
+    pair.lose = lambda recipient, label: recipient == "alice"
+    for text in "two", "three":
+        pair.send("alice", "agent:bob", text, timeout=0)
+    assert (pair.records("alice"), pair.records("bob")) == (1, 3)
+    pair.crash("alice")
+    pair.damage("bob", *(pair.keys("bob", tables.RECORDS)[height] for height in damaged))
+    pair.crash("router")
+    pair.lose = lambda recipient, label: False
+    pair.start("router")
+    pair.start("alice")
+    assert pair.settles() and pair.status("alice").outbox == []
+    assert {text for text, _ in pair.marks("bob")} == {"one", "two", "three"}

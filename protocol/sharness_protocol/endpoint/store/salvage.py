@@ -7,12 +7,13 @@ If a delivery was lost, nobody knows which, so every post is delivered again, ma
 from collections.abc import Collection, Iterator
 
 from ...core import limits
+from ...core.encoding import ordinal
 from ...core.node import prefix_end
 from . import tables as t
 from .read_model import Reader
 from .rows import Charter, Receipt, Replaying
 
-_ID = 32
+_ID, _POST_ID = 32, 20
 _KEPT = t.OUTBOX, t.OFFERED, t.SECRETS, t.UNSCREENED, t.FORGOTTEN
 _REBUILT_FROM_ALL = tuple(
     table.prefix for table in (t.SUMMARIES, t.CREDENTIALS, t.BUSY, t.RECEIPTS, t.FOUND_SENDS, t.USES)
@@ -34,7 +35,10 @@ def salvage(sound: Reader, damaged: Collection[bytes] | None) -> Iterator[tuple[
     waiting = list(_waiting(sound, [id for id in ids if charters.get(id, True)]))
     # A receipt without a failure passes for certified, unless its post is waiting.
     marks = ((key, t.MARKS.decode(row)) for key, row in _rows(sound, t.MARKS.prefix))
-    known = {key[-20:].hex() for key, mark in marks if not mark.judged} | {one.post_id for one in waiting}
+    known = {key[-_POST_ID:].hex() for key, mark in marks if not mark.judged} | {
+        one.post_id for one in waiting
+    }
+    certain = {t.MARKS.key(t.mark_name(id, "")): _certain_records(sound, id) for id in hit}
     dropped = (t.LOST.key(), *map(t.BUSY.key, hit))
     if lost(t.SUCCESSIONS.prefix):  # the bulletin has them
         dropped += t.SUCCESSIONS.prefix, t.BOOKMARK.key()
@@ -43,6 +47,8 @@ def salvage(sound: Reader, damaged: Collection[bytes] | None) -> Iterator[tuple[
             keep = bool(charters[id]) and key.startswith(tuple(table.key(b"", id) for table in _KEPT))
         elif key.startswith(t.RECEIPTS.prefix):
             keep = bool((receipt := t.RECEIPTS.decode(row)).failure) or receipt.post_id in known
+        elif (records := certain.get(key[:-_POST_ID])) is not None:
+            keep = t.MARKS.decode(row).height < records
         else:
             keep = not key.startswith(dropped)
         if keep:
@@ -69,6 +75,15 @@ def _replaying(sound: Reader, id: bytes, *, redeliver: bool) -> Replaying:
     head, unfinished = sound.get(t.HEAD.key(b"", id)), sound.get(t.REPLAY.key(b"", id))
     delivered = t.HEAD.decode(head).records if head else 0 if unfinished else stored
     return Replaying(stored, max(delivered, t.REPLAY.decode(unfinished).delivered if unfinished else 0))
+
+
+def _certain_records(sound: Reader, id: bytes) -> int:
+    """From a gap on, its peers may have committed nothing. Such posts must pass as new when they return."""
+    forgotten = sound.get(t.FORGOTTEN.key(b"", id))
+    records = t.FORGOTTEN.decode(forgotten).until if forgotten else 0
+    while sound.get(t.RECORDS.key(ordinal(records), id)) is not None:
+        records += 1
+    return records
 
 
 def _prefixes(id: bytes) -> tuple[bytes, ...]:
