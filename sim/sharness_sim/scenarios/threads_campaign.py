@@ -59,7 +59,7 @@ def _send_file(client: Client, to: str, key: str, data: bytes, thread: str | Non
 def setup(model: SystemModel) -> None:
     random = model.random
     size = random.choice((2, 2, 3, 4, 4, 4, 5))
-    campaign = Campaign(model, size)
+    campaign = Campaign(model, size, registered=True)
     campaign.unrest()
     model.declare(ThreadsHold(model, campaign.checkers.histories, campaign.checkers.deliveries))
     for client in campaign.clients.values():

@@ -69,6 +69,7 @@ class Preparation:
             if behind and (self.draft.place or files_in(self.draft.content)):
                 who = ", ".join(behind) if self._registry.has_bulletin else "the hub's operator"
                 message = f"{who} must upgrade sharness before threads, replies and files can be sent here"
+                message += " (or start it, if it has never been up)" * self._registry.has_bulletin
                 return self.go_on(Failure("unsupported", message))
             self.go_on()
 
