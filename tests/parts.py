@@ -1,5 +1,6 @@
 """The parts of alice's endpoint that deal with the Registry, which the test plays. The rest only listen."""
 
+import re
 from types import SimpleNamespace
 
 from msgspec.structs import replace
@@ -75,7 +76,7 @@ class Parts:
         loader.remind = lambda names, then: (names and self._calls.append(("remind", names)), then())
         gates = SimpleNamespace(
             policy=SimpleNamespace(keys=SimpleNamespace(trust_replaced=self.trusted_by_policy)),
-            text_refusal=lambda parts: "forbidden" in parts[0]["text"],
+            text_refusal=lambda parts: re.search("forbidden|^$", parts[0]["text"]),
         )
         self.keyring = keyring = Keyring(io, me)
         self.losses = losses = Losses(io, lambda: f"at {io.now - NOW:.0f}", self.hook("declared"))

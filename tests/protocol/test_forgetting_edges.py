@@ -64,3 +64,17 @@ def test_a_refused_post_is_no_part_of_a_history_so_word_of_its_failure_stays(pai
 def test_no_record_is_passed_over_between_pages(pair, monkeypatch):
     monkeypatch.setattr(limits, "CATCH_UP_RECORDS", 1)
     assert pair.one("bob", api.Forget("agent:alice", pair.began + 1)) == api.Forgot(1, 1, 2, [])
+
+
+def test_a_record_stays_whole_if_one_of_its_posts_is_too_new(pair):
+    pair.crash("router")
+    for text in "proposed", "old", "new":
+        pair.wait(1)
+        pair.send("alice", "agent:bob", text)
+    date = pair.now
+    pair.start("router")
+    pair.wait(20)
+    store = outside(pair.storage["bob"])
+    head = store.summary("agent:alice")
+    together = len(store.record(head.conversation, head.records - 1).signed.posts)
+    assert pair.one("bob", api.Forget("agent:alice", date)).posts_left == together > 1

@@ -206,3 +206,9 @@ def test_first_cards_are_asked_for_once_and_come_in_the_order_of_their_names():
     assert (parts.asked(), parts.results()) == ([w.Lookup(0, ("bob", "carol"))], [[carol, ALICE[0], B0]])
     parts.registry.resolve(("alice", "bob"), parts.reply)
     assert (parts.asked(), parts.results(), parts.timers) == ([], [[B0, ALICE[0]]], {})
+
+
+def test_a_copy_that_has_yielded_must_not_speak():
+    keyring = Parts().keyring
+    keyring.yielded = True
+    assert keyring.trouble.reason == "unavailable" and "so this one has stopped" in keyring.trouble.message

@@ -216,3 +216,9 @@ def test_a_rotation_needs_a_card_a_registry_that_can_and_a_link_that_lasts():
         parts.enrolment.rotate(order, parts.reply)
     unsupported = "unsupported", "the Registry cannot change keys: its operator must upgrade it"
     assert (old.results(), old.asked(), new.disconnect().results()) == ([unsupported], [], [AWAY])
+
+
+def test_it_does_not_apply_if_it_cannot_be_looked_up():
+    parts = Parts(card=None).disconnect()
+    parts.enrolment.ensure(None, parts.reply, patient=False)
+    assert (parts.results(), parts.stored(t.APPLIED)) == ([AWAY], None)

@@ -207,3 +207,9 @@ def test_the_deepest_post_fits_and_nothing_deeper_does():
 def test_nothing_may_be_said_twice(text, problem):
     with pytest.raises(Malformed, match=problem):
         proof_file.load(text)
+
+
+def test_a_replacement_needs_no_line_before_it():
+    history = Rekeyed().change("a", "rotated").change("a", "replaced").add("a", "later")
+    del history.line[0]
+    assert [one["change"] for one in summary(history.proof())["key_changes"]] == ["replaced"]
