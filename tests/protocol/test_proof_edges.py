@@ -190,7 +190,7 @@ def test_the_deepest_post_fits_and_nothing_deeper_does():
     proof = json.loads(History("a", "b").add("a", [data_part(nested(limits.DATA_DEPTH))]).proof())
     assert summary(json.dumps(proof))["complete"]
     proof["records"][0]["posts"][0]["content"][0]["value"] = nested(limits.DATA_DEPTH + 1)
-    for deep in json.dumps(proof), json.dumps({"a": nested(limits.PROOF_DEPTH)}), "[" * 10**5:
+    for deep in json.dumps(proof), json.dumps({"a": nested(limits.PROOF_DEPTH)}), "[" * 10**6:
         with pytest.raises(ProofError, match="nested more than"):
             summary(deep)
 
