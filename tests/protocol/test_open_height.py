@@ -82,7 +82,7 @@ def test_the_owners_verdict_does_not_overtake_the_search_for_a_used_post_id():
     alice, asked = Seated(), []
     alice.gates.screen = lambda gate, subject, then: asked.append(then)
     alice.set_policy("[check]\nfile = 'check.py'\ngates = ['sign']\ndefault = 'deny'")
-    alice.answer("carol", alice.post("carol"))
+    alice.answer("bob", alice.post("bob"))
     used = alice.proposal(alice.record("bob", alice.outputs[0].post.raw), 1)
     list(alice.incoming.receive("bob", used, 0))
     alice.conversation.advance(has_unread_mail=False)
