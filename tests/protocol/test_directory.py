@@ -30,10 +30,13 @@ def test_each_profile_is_newer_than_the_last_and_is_kept_once_the_registry_has_i
     for typed, about, later in (" I\n translate ", "I translate", 0), ("x" * 500, "x" * 500, 1):
         parts.directory.publish(parts, typed)
         made = profile(A0, about, int(NOW * 1000) + later)
-        assert (parts.asked(), parts.results()) == ([w.Publish(0, made)], [])
+        parts.answer(w.Profiles, (profile(B0, "another's", 2**50), replace(made, version=2**50)))
+        assert (parts.asked(), parts.results()) == ([w.ReadProfiles(0, ("alice",)), w.Publish(0, made)], [])
         assert (parts.answer(w.Cards, ()).results(), parts.stored(t.PROFILE)) == ([None], made)
     parts.directory.publish(parts, "refused")
-    assert (parts.deny().results(), parts.stored(t.PROFILE)) == ([DENIED], made)
+    assert (parts.answer(w.Profiles, ()).deny().results(), parts.stored(t.PROFILE)) == ([DENIED], made)
+    parts.directory.publish(parts, "unasked")
+    assert parts.deny().results() == [DENIED]
 
 
 @pytest.mark.parametrize(
@@ -50,6 +53,8 @@ def test_a_profile_is_short_and_printable(about, words):
 def test_a_profile_needs_a_card_and_a_registry_that_keeps_them(card, bulletin, reason):
     parts = Parts(card=card).connect(bulletin)
     parts.directory.publish(parts, "hello")
+    if bulletin:
+        parts.answer(w.Profiles, ()).asked()
     assert ([one[0] for one in parts.results()], parts.asked()) == ([reason], [])
 
 

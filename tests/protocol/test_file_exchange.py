@@ -406,3 +406,38 @@ def test_each_member_is_served_a_few_chunks_at_a_time_even_after_a_loss(held):
         for peer in ["bob"] * 5 + ["dave"]:
             held.files.serve(peer, WantChunk(FILE, 2), unsure=True)
         assert held.said() == [(Chunk(FILE, 2, b"c"), peer) for peer in ["bob"] * 4 + ["dave"]]
+
+
+def test_a_file_certified_during_its_download_is_asked_of_the_others(offered):
+    offered.files.certified(part(), "carol", 0)
+    offered.files.next_height()
+    assert any("bob 0" in offered.asks(3600) for _ in range(4))
+
+
+def test_an_author_alone_cannot_make_a_certified_file_unknown(offered):
+    offered.files.certified(part(), "carol", 0)
+    offered.files.next_height()
+    offered.asks()
+    offered.give("carol", None)
+    assert offered.use and offered.asks() == ["bob 0", "bob 1"]
+
+
+def test_an_own_post_corrects_the_size_that_a_peer_claimed(alice):
+    alice.files.offered(part(size=3), "bob")
+    upload = None
+    for piece in PIECES:
+        upload = alice.shelf.upload(PutFile(piece, piece == b"c", upload)).upload
+    alice.shelf.attach(alice.id, FILE, "alice")
+    assert [alice.files.offered(part(size=size), "carol") for size in (9, 3)] == ["held", "hopeless"]
+
+
+def test_an_offer_cannot_change_the_size_of_a_certified_file_that_was_here_once(held):
+    lose_a_chunk(held)
+    held.files.offered(part(size=3), "bob")
+    assert held.use.size == 9
+
+
+def test_a_failed_offer_spoils_no_later_height(offered):
+    offered.give("carol", None)
+    offered.files.next_height()
+    assert offered.files.offered(part(), "bob") == "coming"

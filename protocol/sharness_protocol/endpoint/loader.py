@@ -33,6 +33,7 @@ from .shelf import Shelf
 from .store import tables as t
 from .store.scope import Scope
 from .strangers import Strangers, speaks_of_a_past
+from .unfinished import Unfinished
 
 
 class Loaded(Struct):
@@ -79,21 +80,19 @@ class Loader:
         self._due: dict[bytes, None] = {}  # those that must be advanced before this Event ends
         self._idle: OrderedDict[bytes, None] = OrderedDict()
         self._parked: dict[bytes, _Parked] = {}
-        self._pinned: set[bytes] = set()
+        self._pinned: Counter[bytes] = Counter()
         self._resting: set[bytes] = set()
         self._holdings = Holdings()
         self._mail = Mailroom(io, settings, keyring, gates, self._holdings, self._invite)
         self._before_boot: list[Then] | None = []
-        self._unfinished: dict[bytes, str] = {}
-        self._unfinished_by: Counter[str] = Counter()
+        self._unfinished = Unfinished(io)
         self._looked_at = 0.0
 
     def __iter__(self) -> Iterator[Conversation]:
         return (loaded.conversation for loaded in self._loaded.values())
 
     def boot(self, rows: Rows) -> None:
-        self._unfinished = t.UNFINISHED.all(rows)
-        self._unfinished_by.update(self._unfinished.values())
+        self._unfinished.boot(rows)
         for id in t.BUSY.all(rows):
             self._load(id, restarting=True)
         self._look_at_unfinished()
@@ -130,11 +129,11 @@ class Loader:
         return {address: names for address, names in sorted(waits.items()) if names is not None}
 
     def pin(self, id: bytes) -> None:
-        """Keep a conversation in memory even if it is idle."""
-        self._pinned.add(id)
+        """Keep a conversation in memory even if it is idle, until as many calls of `unpin`."""
+        self._pinned[id] += 1
 
     def unpin(self, id: bytes) -> None:
-        self._pinned.remove(id)
+        self._pinned -= Counter([id])
         self._wake(id)
 
     def create(self, members: Members) -> Conversation:
@@ -285,26 +284,15 @@ class Loader:
             else:
                 self._io.delete(t.BUSY.key(id))
         if id in self._unfinished and loaded.conversation.head.records:
-            self._finished(id)
+            self._unfinished.remove(id)
 
     def _invite(self, members: Members, sender: str) -> Conversation | None:
-        """Each sender has a quota of conversations that it has begun and not finished."""
-        if (id := members.id) not in self._unfinished:
-            if self._unfinished_by[sender] >= limits.UNFINISHED_GENESIS_PER_SENDER:
-                if self._io.now > self._looked_at + limits.RETRY_DELAY_MAX:
-                    self._look_at_unfinished()
-                self._io.note("message_dropped")
-                return None
-            self._unfinished[id] = sender
-            self._unfinished_by[sender] += 1
-            t.UNFINISHED.put(self._io, sender, id)
-            t.INVITED_AT.put(self._io, self._io.now, b"", id)
-        return self.create(members)
-
-    def _finished(self, id: bytes) -> None:
-        self._unfinished_by[self._unfinished.pop(id)] -= 1
-        self._io.delete(t.UNFINISHED.key(id))
-        self._io.delete(t.INVITED_AT.key(b"", id))
+        if self._unfinished.admit(members.id, sender):
+            return self.create(members)
+        if self._io.now > self._looked_at + limits.RETRY_DELAY_MAX:
+            self._look_at_unfinished()
+        self._io.note("message_dropped")
+        return None
 
     def _look_at_unfinished(self) -> None:
         """Loading one gives it up, if it is old enough."""
@@ -329,7 +317,7 @@ class Loader:
         elif self._io.now > invited_at + limits.UNFINISHED_SECONDS and loaded.conversation.abandon():
             loaded.scope.close()
             self._evict(id)
-            self._finished(id)
+            self._unfinished.remove(id)
             self._io.delete(t.BUSY.key(id))
             return True
         return False
@@ -377,6 +365,8 @@ class Loader:
             elif id not in self._loaded:
                 if restarting or parked:
                     self._io.delete(t.BUSY.key(id))
+                if id in self._unfinished:  # it stopped before it had answered
+                    self._unfinished.remove(id)
                 if spent := rows.get(key := t.SPENT.key(b"", id)):
                     self._leftovers[id] = {key: spent}
             self._wake(id)

@@ -162,7 +162,8 @@ class Shelf:
         earlier = self.uses(conversation).get(file)
         if earlier and earlier.partial:
             self.discard(earlier.partial, earlier.chunks)
-        use = earlier or Use(me, self._blobs[file].size, self._io.now)
+        size = self._blobs[file].size  # a peer's offer may have claimed another
+        use = replace(earlier, size=size) if earlier else Use(me, size, self._io.now)
         self.set_use(conversation, file, replace(use, partial=None, chunks=0, in_outbox=True, withheld=False))
         self.end_use(t.NO_CONVERSATION, file)
 

@@ -44,8 +44,8 @@ class FileExchange:
         uses = shelf.uses(scope.id)
         self._due = {file: None for file, use in uses.items() if use.height >= 0 and not self._holds(file)}
         self._serving: Counter[str] = Counter()
-        self._offered: set[bytes] = set()
-        self._hopeless: set[bytes] = set()
+        self._offered: dict[bytes, set[str]] = {}  # at this height, and by whom
+        self._hopeless: set[tuple[bytes, str]] = set()  # the offers that came to nothing
         self._download: _Download | None = None
 
     @property
@@ -67,14 +67,14 @@ class FileExchange:
         file = bytes.fromhex(part["sha256"])
         if self._holds(file):
             return "held" if self._uses[file].size == part["size"] else "hopeless"
-        if file in self._hopeless:
-            self._hopeless.remove(file)
+        if (file, author) in self._hopeless:
+            self._hopeless.remove((file, author))
             return "hopeless"
         self._want(file, part["size"], author, -1)
         if file not in self._offered:
-            self._offered.add(file)
             self._due = {file: None} | self._due
             self._stop()
+        self._offered.setdefault(file, set()).add(author)
         return "coming"
 
     def certified(self, part: Part, author: str, height: int) -> None:
@@ -91,6 +91,7 @@ class FileExchange:
             if file in self._due and (file not in self._uses or self._uses[file].height < 0):
                 self._settle(file)
         self._offered.clear()
+        self._hopeless.clear()
 
     def left_outbox(self, part: Part) -> None:
         if use := self._uses.get(file := bytes.fromhex(part["sha256"])):
@@ -160,8 +161,7 @@ class FileExchange:
                 continue
             if use.partial is None:  # it was here once
                 self._want(file, use.size, use.sender, use.height)
-            others = [peer for peer in self._seat.reachable if peer != use.sender and use.height >= 0]
-            if sources := [use.sender] * (use.sender in self._seat.reachable) + others:
+            if sources := self._sources(use):
                 self._download = _Download(file, sources, None if use.chunks else sha256())
             else:
                 self._settle(file)
@@ -176,18 +176,27 @@ class FileExchange:
     def _holds(self, file: bytes) -> bool:
         return self._shelf.holds(self._scope.id, file)
 
+    def _sources(self, use: Use) -> list[str]:
+        """Its sender, and once it is certified everyone else."""
+        others = [peer for peer in self._seat.reachable if peer != use.sender and use.height >= 0]
+        return [use.sender] * (use.sender in self._seat.reachable) + others
+
     def _want(self, file: bytes, size: int, author: str, height: int) -> None:
         io, use = self._scope.io, self._uses.get(file)
         if use and use.partial and (use.size == size or use.height >= 0):
             if height > use.height or (use.height < 0 and use.sender != author):
-                self._shelf.set_use(self._scope.id, file, replace(use, height=height, sender=author))
+                self._shelf.set_use(self._scope.id, file, use := replace(use, height=height, sender=author))
+                if (download := self._download) and download.file == file:
+                    download.sources += [peer for peer in self._sources(use) if peer not in download.sources]
             return
         if use and use.partial:
             self._shelf.discard(use.partial, use.chunks)
             self._stop()
-        height = max(height, use.height if use else -1)
+        if use and height < use.height:  # an offer's word cannot change what is certified
+            author, size, height = use.sender, use.size, use.height
         withheld = use.withheld if use else author != self._seat.me
         wanted = Use(author, size, io.now, height, io.random(16), withheld=withheld)
+        wanted = replace(wanted, in_outbox=bool(use and use.in_outbox))
         self._shelf.begin_use(self._scope.id, file, wanted)
 
     def _ask(self, download: _Download) -> None:
@@ -245,8 +254,7 @@ class FileExchange:
         self._scope.cancel_timer(_TIMER)
         if not self._download.sources:
             self._scope.io.note("file_unavailable")
-            self._hopeless |= {file} & self._offered
-            self._offered.discard(file)
+            self._hopeless |= {(file, author) for author in self._offered.pop(file, ())}
             if self._seat.reachable == self._seat.in_good_standing:
                 self._shelf.end_use(self._scope.id, file)
             self._settle(file)

@@ -178,7 +178,10 @@ class Proposer:
         """Where its own refusal would be final, an author judges its posts before it proposes them."""
         for post in posts:
             # One that is on offer may be certified already, so the clock no longer counts against it.
-            if reason := self._duties.unfit(post, timeless=self._outbox.is_offered(post)):
+            # Nor does a closed operation, since each member closes a gather by its own clock.
+            offered = self._outbox.is_offered(post)
+            reason = self._duties.unfit(post, timeless=offered)
+            if reason and not (offered and reason == "operation_closed"):
                 self._outbox.drop(post, reason)
                 return True
         return False

@@ -89,7 +89,14 @@ class Inbox:
         def fetch(ids: list[str], page: list[bytes]) -> None:
             if not ids or sum(map(len, page)) > limits.INBOX_PAGE_BYTES:
                 return caller.reply(InboxPage(page, None))
-            self._io.read([t.INBOX.key(ids[0])], lambda rows: fetch(ids[1:], [*page, *self._marked(rows)]))
+            self._io.read([t.INBOX.key(ids[0])], partial(fetched, ids, page))
+
+        def fetched(ids: list[str], page: list[bytes], rows: Rows) -> None:
+            if not rows:  # it was removed while it was being lined up
+                self._leave_line(ids[0])
+                if not page:
+                    return self.read_in_turn(caller, limit)
+            fetch(ids[1:], [*page, *self._marked(rows)])
 
         scan_page(self._io, t.INBOX.prefix, self._lined_up, limits.INBOX_PAGE, line_up)
 
@@ -126,12 +133,14 @@ class Inbox:
 
     def _remove(self, id: str) -> None:
         self._io.delete(t.INBOX.key(id))
-        if id <= self._lined_up:
-            for address in [address for address, line in self._lines.items() if id in line]:
-                line = self._lines.pop(address)
-                del line[id]
-                if line:  # it goes to the back, so that a reader of one at a time gets turns too
-                    self._lines[address] = line
+        self._leave_line(id)
+
+    def _leave_line(self, id: str) -> None:
+        for address in [address for address, line in self._lines.items() if id in line]:
+            line = self._lines.pop(address)
+            del line[id]
+            if line:  # it goes to the back, so that a reader of one at a time gets turns too
+                self._lines[address] = line
 
     def acknowledge(self, caller: Caller[None], ids: list[str]) -> None:
         if len(ids) > limits.ACK_IDS:

@@ -104,7 +104,7 @@ class Approvals:
             self._approved.remove(row.receipt.post_id)
             self._watch(row)
         else:
-            self._end(row, "approved", (failure.reason, failure.message))
+            self._end(row, "approved", (failure.reason, failure.message), **failure.details)
 
     def _undecided(self, typed: str) -> Unapproved:
         if (id := typed.strip().lower()) not in self._rows or id in self._approved:
@@ -131,7 +131,7 @@ class Approvals:
         loss = self._losses.latest
         return loss if loss and 1000 * row.asked_at <= loss.seen_before else None
 
-    def _end(self, row: Unapproved, action: str, failure: tuple[str, str] | None) -> None:
+    def _end(self, row: Unapproved, action: str, failure: tuple[str, str] | None, **details: object) -> None:
         id = row.receipt.post_id
         del self._rows[id]
         self._approved.discard(id)
@@ -139,7 +139,8 @@ class Approvals:
         self._io.cancel_timer(f"approval/{id}")
         self._log("disclose" if action == "dropped" else "owner", action, row)
         if failure:
-            self._receipts.failed(row.receipt, parse_address(row.receipt.address, self._me), *failure)
+            names = parse_address(row.receipt.address, self._me)
+            self._receipts.failed(row.receipt, names, failure[0], failure[1], **details)
 
     def _log(self, gate: str, action: str, row: Unapproved) -> None:
         self._gates.log(gate, action, row.rule, None, row.receipt.address, row.receipt.post_id)

@@ -62,7 +62,7 @@ class Receipt(Value, frozen=True):
     def error(self, reason: str, message: str, **details: object) -> Failure:
         if self.operation_id:
             details["operation_id"] = self.operation_id
-        return Failure(reason, message, post_id=self.post_id, **details)
+        return Failure(reason, message, **{"post_id": self.post_id} | details)
 
 
 class StoredPost(Value, frozen=True):

@@ -18,7 +18,7 @@ _KEPT = t.OUTBOX, t.OFFERED, t.SECRETS, t.UNSCREENED, t.FORGOTTEN
 _REBUILT_FROM_ALL = tuple(
     table.prefix for table in (t.SUMMARIES, t.CREDENTIALS, t.BUSY, t.RECEIPTS, t.FOUND_SENDS, t.USES)
 )
-_DELIVERIES = t.INBOX.prefix, t.HELD.prefix
+_DELIVERIES = t.INBOX.prefix, t.HELD.prefix, t.DROPPED.prefix
 
 
 def salvage(sound: Reader, damaged: Collection[bytes] | None) -> Iterator[tuple[bytes, bytes]]:

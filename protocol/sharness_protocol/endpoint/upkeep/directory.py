@@ -40,6 +40,7 @@ class Directory:
             gates,
         )
         self._own: Profile | None = None
+        self._version = 0  # the highest that it has used, or seen itself to have used
 
     def boot(self, rows: Rows) -> None:
         self._own = t.PROFILE.get(rows)
@@ -53,19 +54,32 @@ class Directory:
             )
         if any(unicodedata.category(char) in ("Cc", "Cs") for char in about):
             raise Failure("invalid_content", "the profile holds a control character")
-        self._registry.when_open(
-            "keep profiles",
-            lambda failure: caller.reply(failure) if failure else self._send(about, caller.reply),
-        )
+
+        def look(failure: Failure | None) -> None:
+            """A store that was lost may have published a later version than the clock now gives."""
+            if failure:
+                return caller.reply(failure)
+            self._registry.ask(lambda id: w.ReadProfiles(id, (self._keyring.name,)), found)
+
+        def found(answer: w.Profiles | Failure) -> None:
+            if isinstance(answer, Failure):
+                return caller.reply(answer)
+            card, key = self._keyring.card, self._settings.registry_key
+            stored = (one.version for one in answer.profiles if one.card == card and one.issued_by(key))
+            earlier = max(self._version, self._own.version if self._own else 0, *stored)
+            self._version = max(earlier + 1, self._io.now_ms)
+            self._send(about, self._version, caller.reply)
+
+        self._registry.when_open("keep profiles", look)
 
     def publish_again(self) -> None:
         """Its key may have changed, or the Registry may have been restored."""
         if self._own and self._registry.has_bulletin:
-            self._send(self._own.about, lambda failure: None, again=True)
+            self._send(self._own.about, self._own.version, lambda failure: None)
 
-    def _send(self, about: str, then: Callable[[Failure | None], object], *, again: bool = False) -> None:
+    def _send(self, about: str, version: int, then: Callable[[Failure | None], object]) -> None:
         def answered(answer: w.Answer | Failure) -> None:
-            if not isinstance(answer, Failure) and not again:
+            if not isinstance(answer, Failure) and (self._own is None or version > self._own.version):
                 self._own = profile
                 t.PROFILE.put(self._io, profile)
             then(answer if isinstance(answer, Failure) else None)
@@ -73,10 +87,7 @@ class Directory:
         if (card := self._keyring.card) is None:
             then(Failure("unavailable", f"agent:{self._keyring.name} is not registered"))
             return
-        earlier = self._own.version if self._own else 0
-        profile = Profile.sign(
-            self._keyring.keys, card, about, earlier if again else max(earlier + 1, self._io.now_ms)
-        )
+        profile = Profile.sign(self._keyring.keys, card, about, version)
         self._registry.ask(lambda id: w.Publish(id, profile), answered)
 
     def find(self, caller: Caller[FoundAgents], query: FindAgents) -> None:
