@@ -156,3 +156,26 @@ def test_undecided_records_are_pinned_once_each_by_whoever_brought_them(alice):
     assert alice.conversation.waiting_for() == ["agent:carol", "agent:dave"]
     alice.link.connected = False
     assert alice.conversation.waiting_for() == [f"agent:{name}" for name in THREE]
+
+
+def test_a_member_that_has_lost_its_store_is_asked_for_its_head_again(alice):
+    open_operation(alice)
+    alice.heard()
+    alice.conversation.start_again_with(["carol"])
+    alice.wait(0)
+    assert alice.heard() == [(Head(2, ask=True), ("carol",))]
+
+
+@pytest.mark.parametrize("event", ["backlog", "new link", "recovery", "same link"])
+def test_after_it_was_cut_off_it_lets_nobody_end_the_time_for_a_move_at_once(alice, event, monkeypatch):
+    monkeypatch.setattr(alice.conversation.duties.ledger, "objection", lambda post, now: None)
+    alice.link.caught_up = event != "backlog"
+    if "link" in event:
+        alice.conversation.resend(link_is_new=event == "new link")
+    if event == "recovery":
+        alice.lose_memory()
+        for name in THREE:
+            alice.say(name, Reminder(alice.losses.latest.id, 1, head=alice.head[1]))
+    alice.advance()
+    timeout = alice.post("bob", None, control={"kind": "timeout"})
+    assert alice.answer("bob", timeout) == ("ACTION" if event == "same link" else "early")

@@ -1,5 +1,7 @@
 """What one conversation makes of each kind of message, and what checking it costs."""
 
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
@@ -251,3 +253,62 @@ def test_a_page_that_fails_ends_its_fetch_but_keeps_what_was_good():
         alice.say("bob", Page(1, good * 2, 9, None))
     alice.advance()
     assert alice.heard(Fetch) == [(Fetch(1), ("bob",)), (Fetch(2), ("carol",))]
+
+
+@pytest.mark.parametrize(
+    ("height", "signer", "nudge", "outcome"),
+    [
+        (0, "bob", False, False),
+        (0, "bob", True, "forged"),
+        (1, "bob", False, True),
+        (1, "bob", True, "forged"),
+        (1, "carol", False, "forged"),
+        (2, "bob", False, "forged"),
+    ],
+)
+def test_only_a_senders_own_new_vote_stands_in_for_its_signature_on_the_message(
+    height, signer, nudge, outcome
+):
+    alice = Seated()
+    vote = alice.statement(signer, height, Stance(Kind.ACTION, 0, NO_HASH))
+    unsigned = SimpleNamespace(hash=lambda: NO_HASH, signature=bytes(64))
+
+    def hears():
+        try:
+            return alice.incoming.hears("bob", Bundle(height, None, (vote,), nudge), unsigned)
+        except Malformed:
+            return "forged"
+
+    assert [hears(), hears()] == [outcome, outcome and "forged"]
+
+
+def test_pages_that_come_late_or_fit_are_no_fork():
+    alice = Seated(PAIR, genesis=False)
+    alice.lose_memory()
+    pages = []
+    for _ in range(2):
+        pages.append(alice.page(alice.record("bob", alice.post("bob"))))
+        for page in pages:
+            alice.say("bob", page)
+    alice.say("bob", pages[1])
+    assert alice.head[0] == 2 and alice.changes.count("status") == 1
+
+
+def test_a_peer_that_recalls_its_head_is_sent_the_whole_chain_again():
+    alice = Seated(PAIR)
+    for _ in range(2):
+        alice.write()
+    alice.wait(0.5)
+    chain = alice.proposed()
+    alice.say("bob", Recall(LOSS, *alice.head))
+    assert len(chain) == 2 and alice.proposed() == chain
+
+
+def test_it_rests_after_each_costly_post_of_a_large_proposal(monkeypatch):
+    alice, rests = Seated(), 0
+    alice.gates.pace.count(limits.GATE_STEPS_BEFORE_REST)
+    monkeypatch.setattr(limits, "GATE_STEPS_BEFORE_REST", 0)
+    for _ in alice.incoming.receive("bob", ahead(alice, 1, alice.post("bob"), alice.post("bob")), LARGE):
+        rests += 1
+        alice.wait(0)
+    assert rests == 3
