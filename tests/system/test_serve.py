@@ -105,8 +105,8 @@ def test_a_recovery_neither_wakes_the_agent_for_old_posts_nor_answers_them_again
         for path in (folder / "agents/bob").glob(lost):
             path.unlink()
     assert senders == ["agent:alice", "agent:bob"] * 3
-    # Only once serve.db was lost as well did any run again.
-    assert texts(map(json.loads, runs.read_text().splitlines())) == ["one", "two", "one", "two", "three"]
+    # The first loss left serve.db, which skips the old post. After the second, old posts are held.
+    assert texts(map(json.loads, runs.read_text().splitlines())) == ["one", "two", "three"]
 
 
 def test_a_webhook_answers_once_across_a_kill(pair):
