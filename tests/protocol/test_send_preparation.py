@@ -15,7 +15,7 @@ from sharness_protocol.endpoint.store import tables
 from watched import TRIO, data, reason
 
 BOB, PIECE = "agent:bob", limits.FILE_CHUNK_BYTES
-WORDS = "[disclose]\ndeny_text = ['merger']\nask_text = ['purchase']\n"
+WORDS = "[disclose]\ndeny_text = ['merger', '\u5408\u4f75']\nask_text = ['purchase']\n"
 CHECK = "[check]\nfile = 'x.py'\ngates = ['disclose']\ndefault = 'deny'\n"
 GATHER = {"kind": "gather", "deadline_seconds": 60}
 POLL = {"kind": "all_gather", "deadline_seconds": 60}
@@ -167,7 +167,7 @@ def test_a_large_group_with_a_member_of_the_first_release_is_asked_by_that_relea
         (["merger".encode("utf-16")], "blocked"),
         (["\ufeffmerger".encode("utf-16-be")], "blocked"),
         ([b"\xff merger"], "blocked"),
-        ([("." * (PIECE // 2) + "merger").encode("utf-16")], "blocked"),
+        ([("." * (PIECE // 2) + "\u5408\u4f75").encode("utf-16")], "blocked"),
         ([b"\0 merger"], "sent"),
         ([b"merger", b"harmless"], "blocked"),
         ([b"\0", b"merger"], "blocked"),
@@ -205,6 +205,21 @@ def test_a_file_is_not_read_where_no_rule_needs_it_and_is_read_between_rests_oth
     assert (len(pair.one("alice", api.ReadOutbox())), chunks_read()) == (1, 1)
     pair.wait(0)
     assert len(pair.one("alice", api.ReadOutbox())) == 2
+
+
+def test_a_file_that_is_forgotten_while_the_gate_reads_it_must_be_uploaded_again(pair):
+    send(pair, [file := upload(pair, b"." * 40_000)])
+    pair.wait(10)
+    pair.set_policy("alice", WORDS)
+    pair.ends_rests = False
+    result = pair.send("alice", BOB, [file])
+    pair.one("alice", api.Forget(BOB))
+    pair.wait(0)
+    assert told(result[0]) == (
+        "unknown_file",
+        "a file of this post has just been forgotten: upload it again",
+        {},
+    )
 
 
 def test_a_file_that_has_lost_a_piece_must_be_uploaded_again(pair):
@@ -333,3 +348,17 @@ def test_only_the_failure_of_a_post_from_before_a_loss_may_have_been_told_before
 
 def test_reading_in_turn_takes_no_cursor(pair):
     assert reason(pair.one("alice", api.ReadInbox("0" * 20, in_turn=True))) == "invalid_request"
+
+
+def test_a_mistyped_id_of_a_post_to_take_back_is_quoted_in_short(pair):
+    assert pair.one("alice", api.CancelPost("z" * 99)).message.startswith(f"no post '{'z' * 60}' is in")
+
+
+def test_a_large_group_asks_by_the_standard_rules_where_its_contract_has_them():
+    four, ask = Keepers(*FOUR), {"kind": "all_gather", "schema": {"multipleOf": 0.01}}
+    terms = contract(open={"moves": [{"name": "ask", "role": "chair", "to": "done", "ask": ask}]})
+    id = four.one("alice", api.ProposeContract(GROUP, terms, CAST | {"floor": list(FOUR[1:])})).post_id
+    for name in FOUR[1:]:
+        four.one(name, api.DecideContract(GROUP, "accept", id))
+    asked = send(four, to=GROUP, operation=POLL | ask)
+    assert reason(four.send("bob", GROUP, data(19.99), answers=asked.operation_id)[0]) == "sent"
