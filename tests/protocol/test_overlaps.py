@@ -87,3 +87,12 @@ def test_a_damaged_note_of_a_drop_puts_the_post_through_the_gates_again():
     assert script.one("bob", api.ReleaseOrDrop(release=False)) == 1
     script.damage("bob", *script.keys("bob", tables.DROPPED))
     assert script.settles() and len(script.keys("bob", tables.HELD)) == 1 and script.inbox("bob") == []
+
+
+def test_a_post_cannot_be_approved_once_the_key_is_revoked_and_goes_on_waiting():
+    script = Keepers("alice", "bob")
+    script.set_policy("alice", "[disclose]\nask_text = ['deal']")
+    [asked] = script.send("alice", "agent:bob", "deal")
+    script.revoke("alice")
+    assert script.one("alice", api.DecideApproval(asked.details["post_id"], True)).reason == "key_retired"
+    assert len(script.keys("alice", tables.UNAPPROVED)) == 1

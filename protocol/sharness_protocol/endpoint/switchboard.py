@@ -251,15 +251,18 @@ class Endpoint:
             self._witness.at_work()
             self._loader.receive(arrival)
 
+    def _begin_sending(self) -> None:
+        if trouble := self._keyring.trouble:
+            raise trouble
+        self._witness.at_work()
+
     def _serve(self, request: int, body: object) -> None:
         def caller(call: api.Call[api.Result]) -> api.Caller[api.Result]:
             return api.Caller(self._io, request, call)
 
         match body:
             case api.SendPost() | api.ProposeContract() | api.DecideContract():
-                if trouble := self._keyring.trouble:
-                    raise trouble
-                self._witness.at_work()
+                self._begin_sending()
                 self._intake.submit(caller(body), body)
             case api.ReadInbox(after, limit, True):
                 if after:
@@ -272,6 +275,7 @@ class Endpoint:
             case api.ReadApprovals(after):
                 caller(body).reply(self._approvals.page(after))
             case api.DecideApproval(id, True):
+                self._begin_sending()
                 self._intake.approve(caller(body), id)
             case api.DecideApproval(id):
                 self._approvals.reject(id, self._loader.recovering())

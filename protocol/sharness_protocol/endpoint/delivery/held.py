@@ -109,6 +109,7 @@ class HeldDeliveries:
         for address in [address for address in self.tripped if address not in waiting.still_held]:
             del self.tripped[address]
             self._io.delete(t.TRIPPED.key(address))
+            self._io.changed("status")
         waiting.caller.reply(waiting.count)
         self._orders.popleft()
         if self._orders:
