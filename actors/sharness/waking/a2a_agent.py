@@ -124,7 +124,8 @@ class A2aAgent:
         if run is None and is_too_late(delivery):
             return
         recovered = delivery.recovered
-        if recovered and (run is None or (run.trouble and not run.recovered)):
+        unknown = run is None and not delivery.fields.get("retried")  # a retry is the owner's own decision
+        if recovered and (unknown or (run and run.trouble and not run.recovered)):
             run = _Run(delivery.delivery_id, time.time(), trouble=_IN_DOUBT, recovered=True)
             self._runs.put(delivery.stable_id, run)
         if run and run.trouble and run.delivery_id != delivery.delivery_id:
