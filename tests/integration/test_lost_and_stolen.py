@@ -164,7 +164,9 @@ def test_a_deleted_folder_comes_back_without_a_backup_once_peers_trust_the_new_k
     assert laptop.ann.history("ann", "agent:ben") == []
 
     assert fingerprint in refusal(hub.run("trust", "ann", "--as", "ben")).replace(" ", "")
-    assert "not the latest" in refusal(hub.run("trust", "ann", "--as", "ben", "--fingerprint", "00" * 32))
+    assert "not the whole fingerprint" in refusal(
+        hub.run("trust", "ann", "--as", "ben", "--fingerprint", "00" * 32)
+    )
     ok(hub.run("trust", "Ann", "--as", "ben", "--yes"))
     hub.tool("cat", "trust_key", agent="agent:ann", fingerprint=fingerprint)
     laptop.has_all_that_ben_has()

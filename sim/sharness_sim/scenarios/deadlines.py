@@ -25,7 +25,7 @@ def _question(campaign: Campaign, requester: str, seconds: float, **operation: A
 def outage(model: SystemModel) -> None:
     """Everyone answers at once. Then a Node is down for longer than the deadline, or the time for reveals."""
     random = model.random
-    campaign = Campaign(model, random.choice((2, 3, 4)), links="fast")
+    campaign = Campaign(model, random.choice((2, 3, 4)), links="fast", registered=True)
     requester, *asked = random.sample(campaign.names, len(campaign.names))
     sealed = {"kind": "all_reduce", "reduce": "max", "sealed": True}
     waiting = set(asked)
@@ -52,7 +52,7 @@ def outage(model: SystemModel) -> None:
 
 def long_sleep(model: SystemModel) -> None:
     """Both machines are suspended until after the deadline, which their timers then do not know."""
-    campaign = Campaign(model, 2, links="fast", calm_at=130, skew=0.3)
+    campaign = Campaign(model, 2, links="fast", registered=True, calm_at=130, skew=0.3)
     kind = model.random.choice(("gather", "all_gather"))
     campaign.clients["alice"].plan(0, _question(campaign, "alice", 60, kind=kind))
     model.declare(FaultPlan([(5, Suspend(name, 120)) for name in campaign.names]))
@@ -65,7 +65,7 @@ def long_sleep(model: SystemModel) -> None:
 
 def far_clock(model: SystemModel) -> None:
     """One clock is 90 s out."""
-    campaign, results = Campaign(model, 2, links="fast", skew=90), list[object]()
+    campaign, results = Campaign(model, 2, links="fast", registered=True, skew=90), list[object]()
     wrong, right = model.random.sample(campaign.names, 2)
     model.host(wrong).clock_error, model.host(right).clock_error = model.random.choice((-90, 90)), 0
     kind = model.random.choice(("gather", "all_gather"))

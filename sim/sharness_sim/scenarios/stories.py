@@ -153,7 +153,7 @@ def by_turns(model: SystemModel) -> None:
 
 def large_post(model: SystemModel) -> None:
     """With no fault at all, one member downloads slowly."""
-    campaign, size = Campaign(model, model.random.choice((2, 3)), links="fast"), 250_000
+    campaign, size = Campaign(model, model.random.choice((2, 3)), links="fast", registered=True), 250_000
     model.host("bob").links[ROUTER].towards("bob").bandwidth = NARROW
     campaign.post("alice", "first", 0.5)  # once bob has registered
     campaign.post("alice", "large", 1, "." * size)
