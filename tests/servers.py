@@ -83,7 +83,8 @@ class Postgres(_Server):
             (self.dir / "password").chmod(0o644)
             options = "-D", "data", "-U", "test", "-A", "scram-sha-256", "--pwfile", "password", "--no-sync"
             subprocess.run([initdb, *options], cwd=self.dir, check=True, stdout=subprocess.DEVNULL, **user)
-        options = "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""
+        # Only its process is ever killed. With fsync, a restart syncs every test's database, for minutes.
+        options = "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-c", "fsync=off"
         self._launch([Path(initdb).with_name("postgres"), *options], "ready to accept", **user)
 
     def url(self, database):

@@ -5,8 +5,9 @@ import pytest
 from authors import during, lead, led, proposed
 from liars import THREE, Liars, gist
 from sharness_protocol.communication.messages import Bundle, Proposal
-from sharness_protocol.communication.records import NO_HASH, Kind, Stance
+from sharness_protocol.communication.records import NO_HASH, Kind, Place, Stance, open_post
 from sharness_protocol.core import limits
+from sharness_protocol.core import node as n
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.store import tables
 
@@ -231,3 +232,18 @@ def test_an_author_stops_waiting_in_line_behind_a_post_that_only_an_absent_membe
     assert proposed(liars.bundles()) == []
     liars.vote("carol", Kind.REFUSE, 0, bobs.proposal.signed.record.hash(), raw, "policy")
     assert proposed(liars.bundles()) == ["h2 PROPOSE r0 [a], ACTION r0"]
+
+
+def test_a_conditional_post_is_not_signed_in_company():
+    liars = Liars()
+    liars.commit("bob", last := liars.post("bob"))
+    conditional = liars.post("bob", place=Place(if_last=open_post(last).id))
+    assert liars.answer("bob", liars.post("bob"), conditional) is None
+    assert liars.answer("bob", conditional) == "ACTION"
+
+
+def test_a_post_that_went_ahead_stays_on_offer_though_its_record_was_built_on_a_loser():
+    liars, _, _ = next_in_line()
+    liars.tell(n.LinkDown("router"))
+    liars.say("carol", liars.page(liars.record("carol", liars.post("carol")), round=1))
+    assert not liars.ask(api.ReadOutbox())[0].can_cancel
