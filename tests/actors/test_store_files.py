@@ -6,18 +6,26 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 import trio
+import trio.testing
 
+from real import PATIENCE
+from sharness.history.erasing import Eraser
 from sharness.keeping import repairing
 from sharness.keeping.sound_rows import copy_sound_rows
 from sharness.runtime.ports import DiskError
 from sharness.runtime.sqlite import DamagedStore, SqliteDisk, StoreReader, check_store, create_store
 from sharness.state.folders import ActorFolder
 from sharness_protocol.core import limits
+from sharness_protocol.core.failures import Failure
 from sharness_protocol.core.node import Write
+from sharness_protocol.endpoint.api import Forget, Forgot
 from sharness_protocol.endpoint.store import tables
+from sharness_protocol.firewall.policy import Policy
 
 PAGE = 4096
 ROWS = {b"row/%04d" % n: b"<%04d>" % n * (1500 if n % 100 == 50 else 15) for n in range(600)}
@@ -148,3 +156,26 @@ def test_a_repair_that_is_interrupted_at_any_rename_is_finished_by_the_next(fold
         assert repairing.mend(folder)
         assert ROWS.keys() - rows_of(folder.store).keys() == {b"row/0123"}
     assert len(list(folder.set_aside.iterdir())) == limits.SET_ASIDE_COPIES
+
+
+async def test_an_erasure_that_fails_is_reported_and_tried_again(folder, nursery, monkeypatch):
+    monkeypatch.setattr(limits, "RETENTION_POLL", 0.01)
+    problems, disk_is_full = [], True
+
+    async def scrub():
+        if disk_is_full:
+            raise DiskError("the disk is full")
+
+    actor = SimpleNamespace(call=AsyncMock(return_value=Forgot(1, 0, 0, [])), recorder=None)
+    eraser = Eraser(actor, AsyncMock(), folder, scrub, problems.append, nursery)
+    nursery.start_soon(eraser.retain, SimpleNamespace(policy=Policy()))
+    await trio.testing.wait_all_tasks_blocked()
+    with pytest.raises(Failure, match="may still be on the disk"):  # which nobody hears after Ctrl-C
+        await eraser.forget(Forget("agent:bob", None))
+    with trio.fail_after(PATIENCE):
+        while "the disk is full" not in problems[-1]:
+            await trio.sleep(0.01)
+        disk_is_full = False
+        while problems[-1]:
+            await trio.sleep(0.01)
+    assert not folder.erasing.exists()

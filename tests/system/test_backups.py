@@ -4,8 +4,11 @@ import os
 import re
 import shutil
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from threading import Barrier, BrokenBarrierError
 
 import pytest
 import trio
@@ -15,13 +18,17 @@ import sharness
 from real import ROOT, receive, texts
 from sharness import ClusterError
 from sharness.cli.keeping_commands import backup, restore
+from sharness.history import erasing
 from sharness.history.reader import History
 from sharness.keeping import backup_file
 from sharness.keeping.backing_up import back_up
 from sharness.keeping.backup_file import BackupWriter, Contents, Entry
+from sharness.runtime import sqlite
 from sharness.runtime.sqlite import SqliteDisk
+from sharness.state import later_keys
 from sharness.state.folders import StateFolder
 from sharness.state.later_keys import add_later_key
+from sharness.waking.journal import Notes, open_journal
 from sharness_protocol.core import limits
 from sharness_protocol.core.node import Write
 from sharness_protocol.endpoint.store import tables
@@ -231,3 +238,130 @@ def test_the_first_format_still_opens(tmp_path):
     assert (tmp_path / "agents/bob/private.key").read_bytes() == (original / "private.key").read_bytes()
     with History(tmp_path / "agents/bob/store.db", "bob") as history:
         assert history.conversations().items
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """For tests that open only their own backups."""
+    monkeypatch.setattr(backup_file, "_MEMORY", 8192)
+
+
+def test_a_journal_that_is_written_during_a_backup_is_saved_whole(dir, tmp_path, monkeypatch, caplog, quick):
+    add, bob = BackupWriter.add, dir / "agents/bob"
+    (bob / "a2a.db").write_bytes(b"ruined" * 100)
+    with open_journal(bob / "serve.db") as journal:
+        (handled := Notes(journal, "handled", bool)).put("before", True)
+
+        def add_as_serve_goes_on(*arguments):
+            add(*arguments)
+            if arguments[1].path == b"serve.db":
+                journal.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                handled.put("meanwhile", True)
+
+        monkeypatch.setattr(BackupWriter, "add", add_as_serve_goes_on)
+        backup(output=tmp_path / "busy", dir=dir, as_="bob")
+    restore(tmp_path / "busy", dir=tmp_path / "new")
+    with open_journal(tmp_path / "new/agents/bob/serve.db") as journal:
+        assert Notes(journal, "handled", bool).get("before")
+    assert "a2a.db is damaged" in caplog.text and not (tmp_path / "new/agents/bob/a2a.db").exists()
+
+
+def test_a_file_that_is_named_after_the_store_is_saved(dir, tmp_path, quick):
+    (dir / "agents/bob/store.db.notes").write_text("mine")
+    backup(output=tmp_path / "all", dir=dir, as_="bob")
+    restore(tmp_path / "all", dir=tmp_path / "new")
+    assert (tmp_path / "new/agents/bob/store.db.notes").read_text() == "mine"
+
+
+def test_a_backup_does_not_read_itself_through_a_link(dir, tmp_path, monkeypatch, quick):
+    monkeypatch.setattr(BackupWriter, "add", lambda *_: None)  # so that a failure cannot fill the disk
+    (shared := tmp_path / "shared").mkdir()
+    (dir / "agents/bob/a link").symlink_to(shared)
+    with pytest.raises(ClusterError, match="leads to the place of"):
+        backup(output=shared / "backup", dir=dir, as_="bob")
+    assert os.listdir(shared) == []
+
+
+def test_a_backup_never_replaces_one_of_a_namesake_or_of_a_later_key(dir, tmp_path, quick):
+    stale, file = shutil.copytree(dir, tmp_path / "stale"), tmp_path / "bob.backup"
+    backup(output=file, dir=dir)
+    add_later_key(StateFolder(dir).agent("bob"))
+    backup(output=file, dir=dir)
+    earlier = file.read_bytes()
+    with pytest.raises(ClusterError, match="has a key of agent:bob that"):
+        backup(output=file, dir=stale)
+    (stale / "registry/private.key").write_text("ab" * 32)
+    with pytest.raises(ClusterError, match="has a key of registry that"):
+        backup(output=file, dir=stale)
+    assert file.read_bytes() == earlier
+    file.write_bytes(earlier[:-9])
+    backup(output=file, dir=dir)
+    restore(file, dir=tmp_path / "new")
+
+
+def test_two_keys_that_are_made_at_once_are_both_kept(dir, monkeypatch):
+    bob, save, both_have_read = StateFolder(dir).agent("bob"), later_keys.save_later_keys, Barrier(2)
+
+    def save_late(*arguments):
+        with suppress(BrokenBarrierError):
+            both_have_read.wait(0.2)
+        save(*arguments)
+
+    monkeypatch.setattr(later_keys, "save_later_keys", save_late)
+    with ThreadPoolExecutor() as threads:
+        made = set(threads.map(add_later_key, [bob, bob]))
+    assert made == set(later_keys.all_secrets(bob)[1:])
+
+
+def test_a_restore_says_what_else_it_takes_back(dir, tmp_path, capsys, quick):
+    bob = StateFolder(dir).agent("bob")
+    bob.policy.write_text("[history]\nkeep_days = 1")
+    bob.token("a2a").write_text("leaked")
+    backup(output=tmp_path / "old", dir=dir)
+    restore(tmp_path / "old", dir=tmp_path / "new")
+    assert not re.search("token|policy|keys|recovered", capsys.readouterr().out.replace(str(tmp_path), ""))
+    bob.policy.unlink()
+    bob.token("a2a").write_text("fresh")
+    bob.later_keys.write_text("{")
+    (bob.path / "serve.db").touch()
+    restore(tmp_path / "old", dir=dir)
+    said = capsys.readouterr().out
+    assert "policy of agent:bob" in said and "a2a.token of agent:bob" in said
+    assert "later keys of agent:bob" in said and "can run again" in said
+
+
+def test_a_journal_in_use_or_a_newer_registry_stops_a_restore(dir, tmp_path, monkeypatch, quick):
+    with monkeypatch.context() as newer:
+        newer.setattr(sqlite, "MIGRATIONS", [*sqlite.MIGRATIONS, lambda _: None])
+        SqliteDisk((later := shutil.copytree(dir, tmp_path / "later")) / "registry/store.db").close()
+        backup(output=tmp_path / "newer", dir=later, hub=True)
+    refused(tmp_path / "newer", dir, "upgrade sharness")
+    backup(output=tmp_path / "bob", dir=dir, as_="bob")
+    with open_journal(dir / "agents/bob/a2a.db"):
+        refused(tmp_path / "bob", dir, r"still has .*a2a\.db open")
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_killed_restore_hides_no_key_from_the_next_and_no_post_from_forget(dir, tmp_path, quick, swapped):
+    bob, rename = StateFolder(dir).agent("bob"), Path.rename
+    backup(output=tmp_path / "bob", dir=dir, as_="bob")
+    key, killed = add_later_key(bob), tmp_path / "killed"
+    bob.repair_space.mkdir()
+    shutil.copy(bob.store, bob.repair_space / "sound.db")
+
+    def rename_and_copy(path, to):
+        rename(path, to)
+        if (to if swapped else path) == bob.path:
+            shutil.copytree(dir, killed)
+        return to
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "rename", rename_and_copy)
+        restore(tmp_path / "bob", dir=dir)
+    for state in [dir, shutil.copytree(killed, tmp_path / "started")] if swapped else []:
+        erasing._delete_copies(StateFolder(state).agent("bob"))
+        holders = [path for path, data in everything(state).items() if data and b"secret plan" in data]
+        assert [path for path in holders if "bob" in path.parts] == [state / "agents/bob/store.db"]
+    restore(tmp_path / "bob", dir=killed)
+    assert key in later_keys.all_secrets(StateFolder(killed).agent("bob")) and not [*killed.glob(".*")]
+    assert any("later" in bobs_posts(store) for store in killed.glob("agents/bob/set-aside/*/store.db"))

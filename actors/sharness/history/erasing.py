@@ -78,7 +78,8 @@ class Eraser:
                 self._report(f"old posts may still be on the disk ({error})")
                 due = 0
             await trio.sleep(limits.RETENTION_POLL)
-            while time.time() < due:  # Trio's clock stands still while the machine sleeps
+            # Trio's clock stands still while the machine sleeps. A `forget` that failed leaves its file.
+            while time.time() < due and (self._turn.locked() or not self._folder.erasing.exists()):
                 await trio.sleep(limits.RETENTION_POLL)
 
     async def _carry_out(self, order: Forget) -> None:
@@ -149,16 +150,19 @@ def _addresses(history: History) -> list[str]:
 
 def _delete_copies(folder: ActorFolder) -> None:
     """A damaged store cannot be edited, so each one that was set aside goes whole."""
-    for database in folder.store, folder.search_index, folder.a2a_journal:
-        for copy in list(folder.set_aside.glob(f"*/{database.name}*")):
-            copy.unlink()
-            files.sync_folder(copy.parent)
+    state = StateFolder(folder.path.parent.parent)
+    for old in folder.set_aside, *(each.agent(folder.path.name).path for each in state.replaced()):
+        for space in list(old.rglob(folder.repair_space.name)):
+            shutil.rmtree(space)
+        for database in folder.store, folder.search_index, folder.a2a_journal:
+            for copy in list(old.rglob(f"{database.name}*")):
+                copy.unlink()
+                files.sync_folder(copy.parent)
     for recording in recordings_of(folder.recordings, f"agent.{folder.path.name}"):
         recording.unlink()
         files.sync_folder(recording.parent)
     with suppress(FileNotFoundError):
         shutil.rmtree(folder.repair_space)
-    state = StateFolder(folder.path.parent.parent)
     for space in state.backup_space, state.restore_space:
         if space.exists():  # a command that was killed left it, or one that is at work will clear it
             with suppress(ClusterError), workspace(space):

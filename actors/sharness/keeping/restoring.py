@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from sharness_protocol.core.failures import Failure
@@ -13,7 +14,7 @@ from sharness_protocol.firewall.credentials import parse_agent
 from sharness_protocol.identity.keys import Keys
 
 from ..errors import ClusterError
-from ..runtime.sqlite import SqliteDisk
+from ..runtime.sqlite import SqliteDisk, StoreReader
 from ..state import files
 from ..state.folders import ActorFolder, EndpointSettings, StateFolder
 from ..state.later_keys import read_later_keys, save_later_keys
@@ -26,11 +27,13 @@ def restore(folder: StateFolder, backup: BackupReader, actors: list[str]) -> lis
     with _made(folder.path), ExitStack() as held:
         held.enter_context(_stopped(folder.path))
         staged = StateFolder(held.enter_context(workspace(folder.restore_space)))
+        _finish_killed(folder)
         for actor in actors:
             if not _is_actor(actor):
                 raise backup.altered()
             if folder.actor(actor).path.exists():
                 held.enter_context(_stopped(folder.actor(actor).path))
+                _check_journals(folder.actor(actor))
             files.make_folder(staged.actor(actor).path)
         _unpack(backup, staged, actors)
         _check_identities(folder, staged, actors)
@@ -38,7 +41,7 @@ def restore(folder: StateFolder, backup: BackupReader, actors: list[str]) -> lis
             note for actor in actors for note in _undone(actor, folder.actor(actor), staged.actor(actor))
         ]
         for name in staged.agent_names():
-            _keep_later_keys(folder.agent(name), staged.agent(name))
+            notes += _keep_later_keys(folder.agent(name), staged.agent(name))
             with SqliteDisk(staged.agent(name).store) as disk:
                 disk.run_now([Write(0, {tables.LOST.key(): tables.LOST.encode("restored")})])
                 notes += _unsent(name, disk)
@@ -67,6 +70,20 @@ def _stopped(path: Path) -> Iterator[None]:
         if not held:
             raise ClusterError(f"sharness is running in {path}, so nothing was restored: stop it first")
         yield
+
+
+def _check_journals(folder: ActorFolder) -> None:
+    """A command that has one open would go on writing it in `set-aside/`, where nothing reads it."""
+    for journal in filter(Path.exists, folder.journals):
+        try:
+            with closing(sqlite3.connect(journal, timeout=0)) as alone:
+                alone.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA schema_version")
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                raise ClusterError(
+                    f"`serve` or `a2a-gateway` still has {journal} open, so nothing was restored: "
+                    "stop it first"
+                ) from None
 
 
 def _is_actor(actor: str) -> bool:
@@ -104,6 +121,8 @@ def _check_identities(folder: StateFolder, staged: StateFolder, actors: list[str
             f"{folder.path} belongs to another network, so nothing was restored: use another --dir"
         )
     staged.agents()  # whose settings may be from a newer sharness
+    if staged.registry.store.exists():
+        StoreReader(staged.registry.store).close()  # and so may this
 
 
 def _undone(actor: str, here: ActorFolder, staged: ActorFolder) -> Iterator[str]:
@@ -111,7 +130,9 @@ def _undone(actor: str, here: ActorFolder, staged: ActorFolder) -> Iterator[str]
 
     def differs(path: Path) -> bool:
         saved = staged.path / path.name
-        return path.is_file() and not (saved.is_file() and saved.read_bytes() == path.read_bytes())
+        if not path.is_file():  # its owner may have deleted it
+            return saved.is_file() and here.key.exists()
+        return not (saved.is_file() and saved.read_bytes() == path.read_bytes())
 
     for kind in "runtime", "owner", "admission":
         if differs(here.token(kind)):
@@ -119,6 +140,14 @@ def _undone(actor: str, here: ActorFolder, staged: ActorFolder) -> Iterator[str]
                 f"The {kind} token of {actor} is the backup's again. "
                 f"If that one has leaked, run `sharness rotate-token {kind}`."
             )
+    for secret in here.token("a2a"), here.path / "webhook.secret":
+        if differs(secret):
+            yield f"The {secret.name} of {actor} is as in the backup. If that one has leaked, replace it."
+    if any(journal.exists() for journal in here.journals):
+        yield (
+            f"For {actor}, `serve` and `a2a-gateway` remember only what the backup does. "
+            "A delivery that `serve` has handled since can run again, marked as recovered."
+        )
     if differs(here.policy):
         yield (
             f"The policy of {actor} is as in the backup, and differs from the one that was here. "
@@ -139,15 +168,19 @@ def _unsent(name: str, store: SqliteDisk) -> Iterator[str]:
         )
 
 
-def _keep_later_keys(here: ActorFolder, staged: ActorFolder) -> None:
+def _keep_later_keys(here: ActorFolder, staged: ActorFolder) -> list[str]:
     """The first key names an identity. Those that it made after the backup are the ones that work now."""
     saved = read_later_keys(staged)
     try:
         newer = [key for key in read_later_keys(here) if key not in saved]
-    except ClusterError:
-        return  # a ruined file is one reason to restore, and it is set aside
+    except ClusterError:  # a ruined file is one reason to restore
+        return [
+            f"The later keys of agent:{here.path.name} could not be read, so it has only the backup's. "
+            f"If it has changed its key since, that key is in the {here.later_keys.name} that was replaced."
+        ]
     if newer:
         save_later_keys(staged, saved + newer)
+    return []
 
 
 def _secret(folder: ActorFolder) -> bytes | None:
@@ -165,22 +198,44 @@ def _networks(folder: StateFolder) -> set[str]:
 
 def _swap(folder: StateFolder, staged: StateFolder, actors: list[str]) -> list[Path]:
     """No old folder passes through the workspace, which the next restore would clear after a crash."""
+    old = StateFolder(folder.path / f".replaced-{os.urandom(8).hex()}")
     replaced: dict[str, Path] = {}
     with ExitStack() as undo:
+        undo.callback(_remove_empty, old)
         for actor in actors:
             place, new = folder.actor(actor).path, staged.actor(actor).path
             files.make_folder(place.parent)
             if place.exists():
-                files.make_folder(old := folder.path / f".replaced-{os.urandom(8).hex()}")
-                undo.callback(old.rmdir)
-                replaced[actor] = place.rename(old / place.name)
+                files.make_folder(old.actor(actor).path.parent)
+                replaced[actor] = place.rename(old.actor(actor).path)
                 undo.callback(replaced[actor].rename, place)
             new.rename(place)
             undo.callback(place.rename, new)
             files.sync_folder(place.parent)
         undo.pop_all()
     files.sync_folder(folder.path)
-    return [_shelve(ActorFolder(old), folder.actor(actor)) for actor, old in replaced.items()]
+    shelves = [_shelve(old.actor(actor), folder.actor(actor)) for actor in replaced]
+    _remove_empty(old)
+    return shelves
+
+
+def _finish_killed(folder: StateFolder) -> None:
+    """A folder that a killed restore had moved away may have the only copy of the latest key."""
+    for old in folder.replaced():
+        for actor in "registry", "router", *(f"agent:{each.name}" for each in old.path.glob("agents/*")):
+            if (moved := old.actor(actor)).path.exists():
+                if (place := folder.actor(actor)).path.exists():
+                    _shelve(moved, place)
+                else:
+                    files.make_folder(place.path.parent)
+                    moved.path.rename(place.path)
+        _remove_empty(old)
+
+
+def _remove_empty(old: StateFolder) -> None:
+    for path in old.path / "agents", old.path:
+        with suppress(OSError):
+            path.rmdir()
 
 
 def _shelve(old: ActorFolder, new: ActorFolder) -> Path:
@@ -189,5 +244,4 @@ def _shelve(old: ActorFolder, new: ActorFolder) -> Path:
     shelf = new_shelf(new, "replaced")
     shelf.rmdir()
     old.path.rename(shelf)
-    old.path.parent.rmdir()
     return shelf

@@ -26,7 +26,7 @@ V = TypeVar("V", bound=Versioned)
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -57,7 +57,7 @@ def sync_folder(path: Path) -> None:
 
 def make_folder(path: Path) -> None:
     """Create `path` and any missing parents, each closed to other users."""
-    with _explained(path):
+    with explained(path):
         if not path.parent.exists():
             make_folder(path.parent)
         if not path.is_dir():
@@ -69,7 +69,7 @@ def make_folder(path: Path) -> None:
 def _draft(path: Path, data: bytes) -> Iterator[str]:
     """A synced, private file beside `path`, for the block to put in its place."""
     make_folder(path.parent)
-    with _explained(path):
+    with explained(path):
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         try:
             with open(descriptor, "wb") as file:
@@ -95,7 +95,7 @@ def create_secret(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    with _explained(path):
+    with explained(path):
         return path.read_text("utf-8-sig", errors="replace").strip()
 
 
@@ -134,7 +134,7 @@ def load(path: Path, kind: type[V]) -> V:
 @contextmanager
 def try_lock(folder: Path, *, shared: bool = False) -> Iterator[bool]:
     """Whether the block holds the lock on `folder`. The kernel frees it however its holder ends."""
-    with _explained(folder):
+    with explained(folder):
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:

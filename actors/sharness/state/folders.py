@@ -59,6 +59,8 @@ class ActorFolder:
         self.notices = path / "notices.json"
         self.search_index = path / "search.db"
         self.a2a_journal = path / "a2a.db"
+        self.journals = self.a2a_journal, path / "serve.db"
+        """The SQLite files that `serve` and the gateway write, each from its own process."""
         self.recordings = (path.parent if path.parent.name == "agents" else path).parent / "recordings"
         """The state folder's, which all its actors share."""
         self.database = path / "database.json"
@@ -112,6 +114,10 @@ class StateFolder:
         """The folder of `registry`, `router` or `agent:NAME`."""
         kind, _, name = actor.partition(":")
         return self.agent(name) if name else ActorFolder(self.path / kind)
+
+    def replaced(self) -> list["StateFolder"]:
+        """Where a restore has old folders on their way to `set-aside/`. A killed one leaves them there."""
+        return [StateFolder(path) for path in sorted(self.path.glob(".replaced-*"))]
 
     def agent_names(self) -> list[str]:
         """Every agent that was set up here. Its settings are the last file that it is given."""
