@@ -185,6 +185,8 @@ def test_a_revoked_agent_is_stopped_and_takes_a_new_key_in_its_running_folder(la
     until(lambda: key_of_ann(hub)["change"] == "revoked" and "identity" in laptop.status()["problems"])
     assert failure_of(hub, "ben", "agent:ann")[0] == "revoked"
     before = laptop.ann.history("ann", "agent:ben")
+    invitation = ok(hub.run("invite", "ann", "--principal", "Ann", "--replace"))
+    assert "stop it" in refusal(run("join", invitation, "--dir", laptop.dir, "--port", laptop.port + 1))
     laptop.join("--replace")
     assert laptop.ann.history("ann", "agent:ben") == before
     until(lambda: key_of_ann(hub)["change"] == "replaced", "the news")

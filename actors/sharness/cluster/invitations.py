@@ -108,12 +108,15 @@ async def join(folder: StateFolder, invitation: NetworkSettings, port: int | Non
             raise ClusterError(f"{folder.path} belongs to another network, or to `up`: use another --dir")
     if old and old.principal != invitation.principal:
         raise ClusterError(f"{name} has already joined, acting for {old.principal}: invite another name")
+    running = old if replacing and old and is_supervised(folder) else None
+    if running and (port not in (None, running.port) or invitation.ca not in (None, running.ca)):
+        raise ClusterError(f"{name} is running with another port or CA: stop it, and run this again")
     agent = folder.agent(name)
     # The key outlives a failure: the Registry may have bound the name to it before the answer was lost.
     agent.create("runtime", "owner")
     if replacing:
         add_later_key(agent, ticket(invitation.credential).hex())
-    if replacing and old and is_supervised(folder):
+    if running:
         return await trio.to_thread.run_sync(_replace_running, folder, invitation, abandon_on_cancel=True)
     with ungrouped():
         async with open_endpoint(agent, invitation, LivePolicy(agent.policy)) as (actor, _):
