@@ -124,7 +124,8 @@ class A2aAgent:
         if run is None and is_too_late(delivery):
             return
         recovered = delivery.recovered
-        unknown = run is None and not delivery.fields.get("retried")  # a retry is the owner's own decision
+        would_run = run is None or (run.trouble and run.delivery_id != delivery.delivery_id)
+        unknown = would_run and not delivery.fields.get("retried")  # a retry is the owner's own decision
         if recovered and (unknown or (run and run.trouble and not run.recovered)):
             run = _Run(delivery.delivery_id, time.time(), trouble=_IN_DOUBT, recovered=True)
             self._runs.put(delivery.stable_id, run)
@@ -137,7 +138,8 @@ class A2aAgent:
             try:
                 await self._work(delivery, run, send=send)
             except _Trouble as trouble:
-                run.trouble = str(trouble)
+                # It may have begun under another id, and only a later one is a release.
+                run.trouble, run.delivery_id, run.recovered = str(trouble), delivery.delivery_id, recovered
                 self._asking.delete(_task_key(delivery))
             self._runs.put(delivery.stable_id, run)
         try:
@@ -200,16 +202,18 @@ class A2aAgent:
             raise
         except Exception as error:
             cause = error.__cause__
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) or (
-                isinstance(cause, httpx2.HTTPStatusError) and cause.response.status_code in _NOT_STARTED
-            ):
+            status = cause.response.status_code if isinstance(cause, httpx2.HTTPStatusError) else None
+            # Over HTTP+JSON, a task that the agent does not know is a 404.
+            forgotten = isinstance(error, TaskNotFoundError) or (run.task and status == 404)
+            unreached = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
+            if unreached or (status in _NOT_STARTED and not forgotten):
                 self._runs.delete(delivery.stable_id)
                 raise AttemptFailed(f"the A2A agent did not take it ({_cause(error)})") from None
             log.warning("the A2A agent failed on a delivery in %s: %s", delivery.address, error)
-            if isinstance(error, A2AClientError):
+            if isinstance(error, A2AClientError) and not forgotten:
                 return None
             self._contexts.delete(_context_key(delivery))  # which may be what it refuses
-            if isinstance(error, TaskNotFoundError):
+            if forgotten:
                 raise _Trouble("the agent has forgotten the task, so it must be started again") from None
             raise _Trouble(f"the agent answered with an error ({type(error).__name__})") from None
         return response.task if response.HasField("task") else response.message
