@@ -151,6 +151,24 @@ def test_a_post_that_fails_is_kept_with_its_reason(office, page):
     expect(page.locator(".unsent")).to_have_count(0)
 
 
+def test_trying_again_sends_a_refused_post_and_keeps_a_doubt(office, page):
+    office.open(page, "chats/agent:ben")
+    office.tool("ben", "block_agent", agent="ann")
+    write(page, "let me in")
+    expect(page.locator(".unsent")).to_contain_text("refused")
+    office.tool("ben", "unblock_agent", agent="ann")
+    button(page, "Try again").click()
+    expect(certified(page, "let me in")).to_have_count(1)
+
+    failures = [{"reason": reason, "message": reason} for reason in ("unavailable", "interrupted")]
+    page.route("**/api/ann/send", lambda route: route.fulfill(status=400, json=failures.pop()))
+    write(page, "perhaps")
+    with page.expect_response(lambda _: not failures):
+        button(page, "Try again").click()
+    expect(page.locator(".unsent")).to_contain_text("It may not have been sent")
+    button(page, "Discard").click()
+
+
 def test_polls(office, page):
     office.open(page, f"chats/{GROUP}")
     asking = {"to": GROUP, "kind": "all_gather", "deadline_seconds": 600}

@@ -9,6 +9,8 @@ import { icon, prose, threadTag, title, toast } from "./widgets.js";
 /** By agent and address: the draft, and the sends that have not ended well. They outlast a change of screen. */
 const desks = new Map();
 
+const SAY_NOTHING_OF_EARLIER_TRIES = ["unavailable", "overloaded", "interrupted"];
+
 addEventListener("beforeunload", (event) => {
   const unsaved = (desk) =>
     desk.text || desk.data || desk.sends.some((send) => !send.post_id || send.failure);
@@ -100,6 +102,7 @@ export function composer(agent, address, { onSend, onChange }) {
 
   /** Sends go one at a time, to keep their order. With the same key, a repeat only learns the outcome. */
   function attempt(send) {
+    const doubt = send.failure?.reason === "interrupted" && send.failure;
     Object.assign(send, { busy: true, failure: null });
     desk.queue = desk.queue.then(async () => {
       try {
@@ -114,8 +117,8 @@ export function composer(agent, address, { onSend, onChange }) {
       } catch (error) {
         if (error.reason === "pending") send.post_id = error.post_id;
         else if (error.reason === "cancelled") forget(send);
-        else if (!(send.post_id && ["unavailable", "interrupted"].includes(error.reason)))
-          send.failure = error;
+        else if (!SAY_NOTHING_OF_EARLIER_TRIES.includes(error.reason)) send.failure = error;
+        else if (!send.post_id) send.failure = doubt || error;
         if (send.failure && !element.isConnected)
           toast(`A post to ${title(address, agent)} failed: ${error.message}`, true);
       }
@@ -137,7 +140,8 @@ export function composer(agent, address, { onSend, onChange }) {
     const unsure = send.failure.reason === "interrupted";
     const button = (name, work) => h("button.plain", { onclick: () => (work(), desk.onChange()) }, name);
     function retry() {
-      if (send.post_id) Object.assign(send, { post_id: null, key: crypto.randomUUID() }); // that key has failed for good
+      if (send.post_id || send.failure.post_id)
+        Object.assign(send, { post_id: null, key: crypto.randomUUID() }); // that key has failed for good
       attempt(send);
     }
     function edit() {
