@@ -133,3 +133,20 @@ async def test_ask_always_ends(autojump_clock, nursery):
     nursery.start_soon(stranger)
     with pytest.raises(sharness.Superseded):
         await sharness.ask(endpoint, "agent:bob", "displaced")
+
+
+async def test_a_handler_that_runs_again_finds_the_result_that_it_left(autojump_clock, nursery):
+    endpoint, results = Scripted(overtaken), []
+
+    async def handle(_):
+        results.append(await sharness.ask(endpoint, "agent:bob", "op", key="k", ack=False))
+        if len(results) == 1:
+            raise RuntimeError("the first run fails")
+        await results[-1].ack()
+
+    nursery.start_soon(sharness.serve, endpoint, handle)
+    endpoint.deliver("message")
+    await trio.sleep(5)
+    assert (len(results), endpoint.acked) == (2, ["1", "0"])
+    with pytest.raises(sharness.SendError, match="no result"):
+        await sharness.ask(endpoint, "agent:bob", "op", key="k")

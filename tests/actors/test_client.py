@@ -213,3 +213,24 @@ def test_imports_stay_light(module, heavy):
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
     assert not set(heavy.split()) & set(loaded.split())
+
+
+async def test_a_repeat_that_meets_a_busy_endpoint_may_still_have_posted(tmp_path, monkeypatch):
+    async with agents(tmp_path, "alice", "bob") as (a, b), a.connect() as alice:
+
+        async def restart_busy():
+            while not (await a.tool("read_outbox"))["posts"]:
+                await trio.sleep(0.01)
+            await a.stop()
+            monkeypatch.setattr(limits, "WAITING_SENDS", 0)
+            await a.start()
+
+        await b.stop()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(restart_busy)
+            with pytest.raises(SendError) as repeated:
+                await alice.send("agent:bob", "stored", key="k")
+        with pytest.raises(SendError) as fresh:
+            await alice.send("agent:bob", "never stored")
+    assert (repeated.value.reason, repeated.value.details) == ("interrupted", {"key": "k"})
+    assert fresh.value.reason == "overloaded"

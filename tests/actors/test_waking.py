@@ -15,7 +15,7 @@ import trio
 from standardwebhooks import Webhook as Verifier
 
 import sharness
-from attached import agents, emptied, until
+from attached import agents, emptied, take, until
 from real import PATIENCE, alive
 from sharness.errors import ClusterError
 from sharness.serving.connections import serve_connections
@@ -288,3 +288,24 @@ def test_a_damaged_journal_is_named_before_anything_runs(tmp_path):
     path.write_bytes(path.read_bytes()[:-4096] + bytes(4096))
     with pytest.raises(ClusterError, match=r"serve\.db.*delete it"), open_journal(path):
         pass
+
+
+async def test_a_reply_stays_in_the_thread_of_its_delivery(tmp_path):
+    async with scene(tmp_path) as s:
+        s.run("echo done")
+        await s.alice.send("agent:bob", "go", thread="order-17")
+        await s.say("go")
+        assert [each.thread for each in await take(s.alice.messages(), 2)] == ["order-17", None]
+
+
+@pytest.mark.parametrize(
+    "reason", ["half of \ud83d", "half" + "x" * limits.ATTACH_FRAME_BYTES], ids=["surrogate", "long"]
+)
+async def test_a_delivery_is_set_aside_whatever_the_reason_quotes(tmp_path, reason):
+    async def handle(_):
+        raise sharness.SetAside(reason)
+
+    async with scene(tmp_path) as s:
+        s.wake(handle)
+        await s.say("go")
+        assert (await s.held())[0]["rule"].startswith("runtime: half")

@@ -84,7 +84,7 @@ async def ask(
     subscribes for as long as it waits, which displaces any other reader. Raises `SendError`, with
     the reason `pending` if there is no result after `timeout` seconds (by default, well past the
     deadline). With `ack=False` the result stays in the inbox, where an ask with the same `key` finds
-    it after a crash.
+    it after a crash, or when a handler runs again.
     """
     asked = operation(kind, deadline_seconds, schema, reduce, sealed, include_self)
     began = anyio.current_time()
@@ -97,13 +97,19 @@ async def ask(
             await reader.outcome(waiter, id)
         if not isinstance(delivery := waiter.outcome, Delivery):
             raise overdue(id)
+        reader.left[id] = delivery
+
+        def taken() -> Delivery:
+            reader.left.pop(id, None)
+            return delivery
+
         if ack or delivery.kind == "failure":
             # The caller must have its result even if the endpoint has just gone.
             with anyio.move_on_after(limits.CLIENT_ANSWER_GRACE), suppress(EndpointError):
-                await delivery.ack()
+                await taken().ack()
     if delivery.kind == "failure":
         raise failed(delivery.fields)
-    return Result(delivery.json, lambda _: delivery.ack(), lambda _, why: delivery.set_aside(why))
+    return Result(delivery.json, lambda _: taken().ack(), lambda _, why: taken().set_aside(why))
 
 
 async def _start(endpoint: HarnessEndpoint, to: str, content: Content, key: str | None, **params: Any) -> str:

@@ -26,17 +26,18 @@ from .interface import Content, Delivery, Sent
 from .subscription import Subscription
 
 _decode_sent = msgspec.json.Decoder(Sent).decode
+_REASON_LENGTH = 200  # all that an endpoint keeps
 
 
 class _Call:
     """One request. A send has a `key`, and the others `ids`. An ack takes more until it is first written."""
 
-    __slots__ = ("deadline", "done", "encoded", "ids", "key", "outcome", "written")
+    __slots__ = ("deadline", "done", "encoded", "ids", "key", "outcome", "repeated", "written")
 
     def __init__(self, encoded: bytes = b"", key: str | None = None, deadline: float = math.inf) -> None:
         self.encoded, self.key, self.deadline = encoded, key, deadline
         self.ids: list[str] = []
-        self.written = False
+        self.written = self.repeated = False
         self.outcome: msgspec.Raw | EndpointError = msgspec.Raw()
         self.done = anyio.Event()
 
@@ -109,6 +110,8 @@ class RemoteEndpoint(HttpFiles):
         if self._ended:
             raise EndpointError(self._ended.reason, self._ended.message)
         number = next(self._numbers)
+        # It may quote anything, and a request that cannot be taken would be repeated for ever.
+        reason = reason[:_REASON_LENGTH].encode(errors="replace").decode()
         call = _Call(request(number, "set_aside", {"delivery_id": delivery_id, "reason": reason}))
         call.ids.append(delivery_id)
         self._queue(number, call)
@@ -184,7 +187,7 @@ class RemoteEndpoint(HttpFiles):
             if not call.ids:
                 params = msgspec.json.decode(call.encoded)["params"]
                 params["timeout"] = max(call.deadline - anyio.current_time(), limits.CLIENT_CHECK_INTERVAL)
-                call.encoded = request(number, "send", params)
+                call.encoded, call.repeated = request(number, "send", params), call.written
 
     async def _use(self, socket: Socket) -> None:
         try:
@@ -215,11 +218,14 @@ class RemoteEndpoint(HttpFiles):
                     await socket.send(ready)
 
     def _answer(self, message: Message) -> None:
-        if call := self._calls.pop(message.id or 0, None):
+        if call := self._calls.get(number := message.id or 0):
             call.outcome = message.result
             if problem := message.error:
                 reason = problem.data.pop("reason", "invalid_request")
+                if reason == "overloaded" and call.repeated:  # which says nothing of the earlier try
+                    return self._give_up(number, reason, problem.message)
                 call.outcome = (EndpointError if call.ids else SendError)(
                     reason, problem.message, problem.data
                 )
+            del self._calls[number]
             call.done.set()

@@ -35,6 +35,8 @@ class SharedReader:
         self._endpoint = endpoint
         self._waiters: list[Waiter] = []
         self._unowned: dict[tuple[str, str], Delivery] = {}
+        self.left: dict[str, Delivery] = {}
+        """Results that an ask left unacknowledged, by operation. A subscription brings each only once."""
         self._reading = self.users = 0
         self._changed = anyio.Event()
 
@@ -86,6 +88,7 @@ class SharedReader:
     async def outcome(self, waiter: Waiter, operation_id: str) -> Delivery:
         """The `result` or `failure` delivery of this operation."""
         waiter.operation_id = operation_id
+        waiter.outcome = waiter.outcome or self.left.get(operation_id)
         for kind in _ENDINGS:
             waiter.outcome = waiter.outcome or self._unowned.pop((operation_id, kind), None)
         self._notify()

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import trio
@@ -83,9 +83,10 @@ class Replies:
         name = f"{delivery.stable_id}/{slot}"
         failures = self._failures.get(name) or 0
         key, patience = f"wake/{name}/{failures}", limits.WAKE_SEND_TIMEOUT
+        place: dict[str, Any] = {"thread": delivery.thread} if delivery.thread else {}
         try:
             await until_taken(
-                lambda: self.endpoint.send(delivery.address, content, key=key, timeout=patience)
+                lambda: self.endpoint.send(delivery.address, content, key=key, timeout=patience, **place)
             )
         except SendError as error:
             if error.reason not in ("key_conflict", "pending"):  # the first wording stands
