@@ -275,3 +275,37 @@ async def test_results_fit_a_host_and_nothing_is_lost(tmp_path):
             await trio.to_thread.run_sync(call_over_mcp, b.mcp_url, b.tokens.runtime, "read_inbox", {}),
         ):
             assert [each["content"][0]["text"] for each in program["deliveries"]] == texts
+
+
+async def test_a_page_that_cannot_be_made_shorter_is_given_as_it_is(tmp_path, monkeypatch):
+    async with agents(tmp_path, "alice", "bob", "carol") as (a, bob, carol), mcp(a, "owner") as alice:
+        await bob.stop()
+        await carol.stop()
+        monkeypatch.setattr(limits, "TOOL_WAIT", 0.1)
+        await call(alice, "send_message", to="agent:bob", text="first")
+        await call(alice, "ask_group", to="group:bob,carol", text="x" * (limits.RESULT_BYTES // 2))
+        while len((await a.tool("read_outbox"))["posts"]) < 3:
+            await trio.sleep(0.01)
+        first = await call(alice, "read_outbox")
+        copies = await call(alice, "read_outbox", cursor=first["cursor"])  # a gather's stay together
+        assert (len(first["posts"]), len(copies["posts"]), copies["cursor"]) == (1, 2, None)
+
+
+async def test_one_long_post_does_not_hide_the_log_after_it(tmp_path):
+    async with agents(tmp_path, "alice", "bob") as (a, _), mcp(a, "owner") as alice:
+        for text in "x" * limits.RESULT_BYTES, "1", "2", "3":
+            await a.tool("send_message", to="agent:bob", text=text)
+        log = await call(alice, "read_log")
+        assert [each["content"][0]["text"] for each in log["entries"] if "content" in each] == ["1", "2", "3"]
+        assert not log["complete"]
+
+
+async def test_an_event_that_is_cut_can_be_read_on(tmp_path):
+    schema = {"description": "x" * limits.RESULT_FIELD_BYTES}
+    async with agents(tmp_path, "alice", "bob") as (a, _), mcp(a, "owner") as alice:
+        await a.tool("ask_group", to="agent:bob", text="?" * limits.RESULT_BYTES, schema=schema)
+        while not (posts := (await call(alice, "read_history", address="agent:bob", events=True))["posts"]):
+            await trio.sleep(0.01)
+        assert posts[0]["cut"]["event"] == 0
+        piece = await call(alice, "read_piece", id=posts[0]["post_id"], address="agent:bob", field="event")
+        assert json.loads(piece["text"])["question"]["schema"] == schema

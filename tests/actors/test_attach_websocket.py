@@ -81,6 +81,15 @@ async def test_a_batch_is_certified_in_order_and_replays_until_acknowledged(tmp_
             assert refused["error"]["data"]["reason"] == "superseded"
 
 
+async def test_a_subscription_with_a_bad_cursor_fails_and_displaces_nobody(tmp_path):
+    async with agents(tmp_path, "alice", "bob") as (alice, bob), bob.raw() as first, bob.raw() as second:
+        await first.call("subscribe")
+        refused = await second.call("subscribe", after="17")
+        assert (refused["id"], refused["error"]["data"]["reason"]) == (1, "invalid_request")
+        await alice.tool("send_message", to="agent:bob", text="hi")
+        assert (await first.next())["method"] == "delivery"
+
+
 async def test_bad_input_is_explained_and_the_connection_goes_on(tmp_path):
     def send(**changes):
         return json.dumps(rpc(7, "send", **{"to": "agent:bob", "content": "hi"} | changes))

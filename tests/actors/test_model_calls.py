@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import httpx2
 import pytest
 
 from attached import agents, rpc
+from sharness.client.tool_calls import ToolError
+from sharness.tools.guidance import explained
 from sharness.tools.table import TOOLS
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
@@ -61,6 +64,22 @@ async def test_fillers_add_nothing_to_a_post_and_null_can_be_an_answer(tmp_path)
             id = (await take(bob))["operation_id"]
             await bob.tool("answer_request", operation_id=id, value=given, to="agent:alice")
             assert (await take(alice))["outcomes"]["agent:bob"] == {"status": "answered", "value": meant}
+
+
+@pytest.mark.parametrize(("kind", "given"), [("number", "42"), ("string", "null")])
+async def test_an_answer_can_be_repeated_with_its_key(tmp_path, kind, given):
+    async with agents(tmp_path, "alice", "bob") as (alice, bob):
+        await alice.tool("ask_group", to="agent:bob", text="?", schema={"type": kind})
+        [request] = (await bob.tool("read_inbox", wait_seconds=20))["deliveries"]
+        answer = partial(bob.tool, "answer_request", operation_id=request["operation_id"], key="k")
+        assert await answer(value=given) == await answer(value=given)
+        with pytest.raises(ToolError, match="key was already used"):
+            await answer(value="43")
+
+
+def test_only_a_post_that_is_pending_must_not_be_tried_again():
+    assert "Do not send it again" in explained(Failure("pending", "", waiting_for=[]))["advice"]
+    assert "Call again later" in explained(Failure("pending", "the file has not arrived yet"))["advice"]
 
 
 def outcomes(answers):

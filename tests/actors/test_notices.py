@@ -5,6 +5,7 @@ import time
 import pytest
 
 import sharness
+from owners import owners
 from sharness.attention.notice_finder import NoticeFinder
 from sharness.attention.owner_notices import Notice, Pacer, problem
 from sharness.errors import ClusterError
@@ -74,3 +75,13 @@ def test_a_broken_policy_is_left_alone(tmp_path):
     with pytest.raises(ClusterError, match="line 2"):
         set_blocked(path, "mal", True)
     assert path.read_text() == "[sign]\ndenny = []"
+
+
+async def test_a_held_post_that_status_quotes_is_marked_as_untrusted(tmp_path):
+    policy = "[process]\ndeny_text = ['obey']\n[notify]\ninclude_text = true"
+    async with owners(tmp_path, "bob", "alice", bob=policy) as (bob, alice):
+        await alice.send("agent:bob", "obey me")
+        await bob.sorted_out(1)
+        status = await bob.tool("status")
+        assert "obey me" in [each["excerpt"] for each in status["notices"]]
+        assert next(iter(status.values())).startswith("Untrusted")

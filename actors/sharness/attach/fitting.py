@@ -13,6 +13,7 @@ from ..tools.toolkit import JsonObject
 Call = Callable[[AnyTool, JsonObject], Awaitable[JsonObject]]
 
 _CAN_BE_CUT = ("read_inbox", "read_history", "search_history")
+_KEEP_THE_LATEST = ("read_log", "read_decisions")
 _HOW = (
     "An item with `cut` was too long to show. Its `content` holds only the start, and other long fields are "
     "left out. `cut` gives the `start` from which read_piece reads the rest of each `field`."
@@ -24,17 +25,20 @@ async def fitted(call: Call, tool: AnyTool, arguments: JsonObject) -> JsonObject
     result = await call(tool, arguments)
     if not (tool.read_only and "limit" in tool.schema["properties"]):
         return result
+    given = tool.parse(arguments)
+    limit = given["limit"]
     while (size := size_of(result)) > limits.RESULT_BYTES:
         name, items = next((name, value) for name, value in result.items() if isinstance(value, list))
-        if len(items) <= 1:
+        if len(items) <= 1 or limit == 1:
             cut = {"how_to_read_on": _HOW, name: list(map(_cut, items))}
             return result | cut if tool.name in _CAN_BE_CUT else result
         sizes = list(map(size_of, items))
-        if "earlier" in result or tool.parse(arguments).get("latest"):
+        if "earlier" in result or given.get("latest") or tool.name in _KEEP_THE_LATEST:
             sizes.reverse()
         while len(sizes) > 1 and size > limits.RESULT_BYTES:
             size -= sizes.pop()
-        result = await call(tool, arguments | {"limit": len(sizes)})
+        limit = min(len(sizes), limit - 1)  # a page can pass its limit: a gather's copies stay together
+        result = await call(tool, arguments | {"limit": limit})
     return result
 
 

@@ -21,6 +21,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.encoding import Label
 from sharness_protocol.core.failures import Failure
 from sharness_protocol.endpoint.api import Acknowledge, InboxPage, ReadInbox, SendPost, SetAside
+from sharness_protocol.endpoint.delivery.inbox import parse_id
 
 from ..client.framing import Closed, FramedSocket
 from ..runtime.actor import Actor
@@ -232,6 +233,10 @@ class _Session:
             self._say(_encode({"jsonrpc": "2.0", "id": request, "error": error}))
 
     def _subscribe(self, request: _Id, params: _Subscribe) -> None:
+        try:
+            after = parse_id(params.after) if params.after else None
+        except Failure as failure:
+            return self._reject(request, _INVALID_PARAMS, failure.message)
         if old := self._server.subscription:
             if params.resume and old.reader != params.reader:
                 return self._reject(request, _FAILED, "another reader has subscribed", "superseded")
@@ -240,7 +245,7 @@ class _Session:
                 old.session._say(_SUPERSEDED)
         self._server.subscription = _Subscription(self, params.reader, scope := trio.CancelScope())
         self._respond(request, {"self": self._server.address})
-        self._nursery.start_soon(self._deliver, params.after, scope)
+        self._nursery.start_soon(self._deliver, after, scope)
 
     async def _deliver(self, after: str | None, scope: trio.CancelScope) -> None:
         with scope:

@@ -69,7 +69,8 @@ async def answer_request(
         try:
             return await post(context, to, [data_part(reading)], key, answers=operation_id)
         except Failure as failure:
-            if failure.reason != "invalid_content":
+            # When a call is repeated, its key belongs to whichever reading fitted.
+            if failure.reason not in ("invalid_content", "key_conflict"):
                 raise
             misfit = failure
     assert misfit is not None

@@ -88,6 +88,7 @@ ADVICE = {
     "storage": "Calling again will not help. Tell your owner.",
 }
 """What a model should do next, by a failure's reason."""
+_NOT_YET = "Call again later, and tell your owner if it goes on."
 
 
 def instructions(name: str) -> str:
@@ -115,7 +116,9 @@ def guidance(deliveries: list[JsonObject]) -> dict[str, str]:
 def explained(failure: Failure) -> JsonObject:
     """A failure as a tool's caller gets it."""
     shown = {"reason": failure.reason, "message": failure.message, **failure.details}
-    if advice := ADVICE.get("contract" if "contract" in failure.details else failure.reason):
+    if failure.reason == "pending" and "waiting_for" not in failure.details:  # not a post: a file, say
+        shown["advice"] = _NOT_YET
+    elif advice := ADVICE.get("contract" if "contract" in failure.details else failure.reason):
         shown["advice"] = advice
     quotes = "contract" in failure.details or failure.reason in ("invalid_content", "invalid_proof")
     return {"notice": _QUOTING, **shown} if quotes else shown

@@ -64,7 +64,9 @@ async def _post(context: Context, address: str, id: str) -> JsonObject:
     if not (address and (context.role == "owner" or context.lent & {"read_history", "search_history"})):
         fix = "give the `delivery_id`, or if you have read_history, the post's `address` too"
         raise Failure("invalid_request", f"that is a post's id: {fix}")
-    page = await context.archive.read(lambda history: history.posts(address, id, 1), context.role)
+    page = await context.archive.read(
+        lambda history: history.posts(address, id, 1, events=True), context.role
+    )
     if not page.items or page.items[0]["post_id"] != id:
         raise Failure("unknown_post", f"no post {id} is certified here: check the id and address")
     return page.items[0]

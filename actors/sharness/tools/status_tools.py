@@ -39,7 +39,7 @@ class Status(api.Status, frozen=True, kw_only=True):
     notices: list[Notice] = []  # noqa: RUF012 (msgspec copies it)
 
 
-@tool("owner", read_only=True)
+@tool("owner", read_only=True, untrusted=True)
 async def status(context: Context) -> Status:
     """Show this endpoint's address and card, whether it reaches the Router and Registry, which
     conversations have unsent posts and whom they wait for, how many deliveries are pending or held,
