@@ -162,6 +162,10 @@ def test_a_deleted_folder_comes_back_without_a_backup_once_peers_trust_the_new_k
     until(lambda: all(key_of_ann(hub, name).get("trusted") is False for name in ("ben", "cat")), "the news")
     assert failure_of(hub, "ben", "agent:ann")[0] == "untrusted_key"
     assert laptop.ann.history("ann", "agent:ben") == []
+    until(lambda: laptop.status()["recovery"], "the recovery")
+    assert "`sharness trust ann`" in ok(laptop.ann.run("status"))
+    hint = refusal(laptop.ann.run("send", "agent:ben", "not yet trusted", "--timeout", 0.1))
+    assert "`sharness trust ann`" in hint and "Router" not in hint
 
     assert fingerprint in refusal(hub.run("trust", "ann", "--as", "ben")).replace(" ", "")
     assert "not the whole fingerprint" in refusal(
@@ -169,6 +173,7 @@ def test_a_deleted_folder_comes_back_without_a_backup_once_peers_trust_the_new_k
     )
     ok(hub.run("trust", "Ann", "--as", "ben", "--yes"))
     hub.tool("cat", "trust_key", agent="agent:ann", fingerprint=fingerprint)
+    until(lambda: "not yet trusted" in texts(hub.history("ben", "agent:ann")), "the post that waited")
     laptop.has_all_that_ben_has()
     say(laptop.ann, "ann", GROUP, "back again")
     proof = hub.tool("cat", "export_proof", address=GROUP)["proof"]

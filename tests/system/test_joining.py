@@ -147,4 +147,4 @@ def test_each_step_names_the_next(network, tmp_path):
     assert "start it with `sharnessd`," in refusal(run("status", "--dir", folder))
     with Running(folder, program="sharnessd") as early:
         pending = refusal(early.run("send", "agent:absent", "hi", "--timeout", 3))
-    assert "do not send it again. `sharness status`" in pending
+    assert "do not send it again. A peer may be off" in pending

@@ -16,7 +16,7 @@ from sharness_protocol.core import limits
 from ..client import EndpointError, SendError, Sent, connect
 from ..errors import ClusterError
 from .options import NO_OPTIONS, Address, Owner, Seconds, find_agent
-from .output import place_of, print_json, print_post, print_table
+from .output import must_trust, place_of, print_json, print_post, print_table
 
 Item = dict[str, Any]
 
@@ -86,10 +86,17 @@ def send(
             print_json({"error": {"reason": error.reason, "message": error.message, **error.details}})
         if asking:
             raise ClusterError(f"{error}. `sharness approvals` lists it") from None
-        if error.reason == "pending":  # the members that it names may be up, and the Router down
-            raise ClusterError(f"{error}. `sharness status` shows whether the Router is reachable") from None
+        if error.reason == "pending":
+            raise ClusterError(f"{error}. {_why_pending(error, owner.name)}") from None
         raise
     owner.report(sent, f"Sent {sent.post_id} to {sent.address}")
+
+
+def _why_pending(error: SendError, name: str) -> str:
+    if not error.waiting_for or "cannot reach the Router" in error.message:
+        return "`sharness status` shows more"
+    # A peer tells a key that it does not trust nothing, so from here the two look alike.
+    return f"A peer may be off. Or, if your key was replaced, {must_trust(name)}"
 
 
 def inbox(*, wait: Seconds = 0, follow: bool = False, ack: bool = False, owner: Owner = NO_OPTIONS) -> None:
