@@ -23,7 +23,7 @@ from sharness.serving.http import respond, serve_http
 from sharness.waking.journal import Notes, open_journal
 from sharness.waking.replies import Replies
 from sharness.waking.shell_command import ShellCommand
-from sharness.waking.waker import wake
+from sharness.waking.waker import others_wait, wake
 from sharness.waking.web_client import open_web_client, parse_url
 from sharness.waking.webhook import Webhook, read_key
 from sharness_protocol.core import limits
@@ -309,3 +309,31 @@ async def test_a_delivery_is_set_aside_whatever_the_reason_quotes(tmp_path, reas
         s.wake(handle)
         await s.say("go")
         assert (await s.held())[0]["rule"].startswith("runtime: half")
+
+
+@pytest.mark.parametrize("senders", [("alice", "alice", "alice"), ("alice", "carol")])
+async def test_a_reply_to_an_absent_peer_holds_up_no_delivery(tmp_path, monkeypatch, senders):
+    monkeypatch.setattr(limits, "WAKE_SEND_TIMEOUT", 2 * PATIENCE)
+    with trio.fail_after(PATIENCE):
+        async with agents(tmp_path, "bob", *sorted(set(senders))) as (bobs, *peers):
+            for peer in peers:
+                async with peer.connect() as endpoint:
+                    for _ in range(senders.count(peer.name)):
+                        await endpoint.send("agent:bob", "hello")
+            while len((await bobs.tool("read_inbox"))["deliveries"]) < len(senders):
+                await trio.sleep(0.02)
+            for peer in peers:
+                await peer.stop()
+            async with bobs.connect() as bob, trio.open_nursery() as nursery:
+                replies, handled = Replies(bob, journal := sqlite3.connect(":memory:")), []
+
+                async def handle(delivery):
+                    if not handled:
+                        await until(others_wait)
+                    handled.append(delivery)
+                    await replies.post(delivery, "noted")
+
+                nursery.start_soon(partial(wake, bob, handle, journal, jobs=1, attempts=1, retry_delay=1))
+                while sum(each["posts"] for each in (await bobs.tool("status"))["outbox"]) < len(senders):
+                    await trio.sleep(0.02)
+                nursery.cancel_scope.cancel()

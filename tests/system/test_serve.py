@@ -5,7 +5,7 @@ import os
 import queue
 import signal
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -89,6 +89,24 @@ def test_a_post_that_is_refused_later_is_told_to_the_command_and_the_owner(pair,
     pair.tool("bob", "drop_held", all=True)
     assert "not delivered (refused)" in held["rule"]
     assert json.loads((tmp_path / "input").read_text())["kind"] == "failure"
+
+
+def test_each_reply_of_a_burst_that_is_refused_later_is_told_to_the_owner(pair):
+    for text in "one", "two", "three":
+        ask(pair, text)
+    pair.tool("alice", "block_agent", agent="bob")
+    os.kill(alice := pair.actor("alice")["pid"], signal.SIGSTOP)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(serving(pair, "--exec", "echo noted"))
+            until(lambda: [each["posts"] for each in pair.tool("bob", "status")["outbox"]] == [3], "replies")
+        finally:
+            os.kill(alice, signal.SIGCONT)
+        until(lambda: len(pair.tool("bob", "list_held")["held"]) == 3, "the refusals")
+    held = pair.tool("bob", "list_held")["held"]
+    pair.tool("alice", "unblock_agent", agent="bob")
+    pair.tool("bob", "drop_held", all=True)
+    assert all("(refused)" in each["rule"] for each in held)
 
 
 def test_a_recovery_neither_wakes_the_agent_for_old_posts_nor_answers_them_again(tmp_path):

@@ -2,8 +2,9 @@
 
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sized
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, overload
 
 import anyio
@@ -21,6 +22,9 @@ OnError = Callable[[Delivery, Exception], object]
 
 ERROR_LISTENERS: list[Callable[[Exception], object]] = []
 """Each is told of every exception that any `serve` retries, whatever its `on_error` does."""
+
+UNHANDLED: ContextVar[Sized] = ContextVar("UNHANDLED")
+"""Inside a handler: its delivery, and those of its conversation that wait behind it."""
 
 
 @overload
@@ -153,7 +157,7 @@ class _Backlog:
             await self._room.wait()
 
     async def _work(self, address: str) -> None:
-        waiting = self._conversations[address]
+        UNHANDLED.set(waiting := self._conversations[address])
         turn_ends = anyio.current_time() + limits.HANDLER_TURN
         while waiting:
             # The reader keeps the result of an `ask` for that call.

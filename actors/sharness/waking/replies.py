@@ -14,7 +14,7 @@ from sharness_protocol.core import limits
 
 from ..client import Content, Delivery, HarnessEndpoint, SendError, SetAside, answer, decline
 from .journal import Notes
-from .waker import AttemptFailed, log
+from .waker import AttemptFailed, log, others_wait
 
 R = TypeVar("R")
 
@@ -29,6 +29,15 @@ async def until_taken(send: Callable[[], Awaitable[R]]) -> R:
                 raise
             log.warning("a post waits for the endpoint: %s", error)
         await trio.sleep(limits.CLIENT_RECONNECT_DELAY_MAX)
+
+
+def _patience() -> float:
+    """How long to wait for a reply's certificate, which an absent peer will not give.
+
+    Waiting lets a refusal set aside the delivery itself, so that the owner can release it. Without
+    that the reply is just as safely stored, and a refusal reaches the owner as a `failure` delivery.
+    """
+    return 0 if others_wait() else limits.WAKE_SEND_TIMEOUT
 
 
 def is_too_late(delivery: Delivery) -> bool:
@@ -74,7 +83,7 @@ class Replies:
 
     async def decline(self, request: Delivery, reason: str) -> None:
         try:
-            await until_taken(lambda: decline(self.endpoint, request, reason))
+            await until_taken(lambda: decline(self.endpoint, request, reason, timeout=_patience()))
         except SendError as error:
             if error.reason != "pending":
                 raise SetAside(f"the request could not be declined ({error.reason})") from None
@@ -82,11 +91,11 @@ class Replies:
     async def _reply(self, delivery: Delivery, content: Content, slot: int) -> None:
         name = f"{delivery.stable_id}/{slot}"
         failures = self._failures.get(name) or 0
-        key, patience = f"wake/{name}/{failures}", limits.WAKE_SEND_TIMEOUT
+        key = f"wake/{name}/{failures}"
         place: dict[str, Any] = {"thread": delivery.thread} if delivery.thread else {}
         try:
             await until_taken(
-                lambda: self.endpoint.send(delivery.address, content, key=key, timeout=patience, **place)
+                lambda: self.endpoint.send(delivery.address, content, key=key, timeout=_patience(), **place)
             )
         except SendError as error:
             if error.reason not in ("key_conflict", "pending"):  # the first wording stands
@@ -94,8 +103,7 @@ class Replies:
                 raise
 
     async def _answer(self, request: Delivery, value: object) -> None:
-        patience = limits.WAKE_SEND_TIMEOUT
-        if not await until_taken(lambda: answer(self.endpoint, request, value, timeout=patience)):
+        if not await until_taken(lambda: answer(self.endpoint, request, value, timeout=_patience())):
             log.warning("an answer in %s was not posted: the request is closed, or has one", request.address)
 
 

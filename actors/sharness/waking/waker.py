@@ -3,17 +3,20 @@
 import logging
 import sqlite3
 import time
+from contextvars import ContextVar
 
 import trio
 
 from sharness_protocol.communication.content import timestamp
 
 from ..client import Delivery, HarnessEndpoint, SetAside, serve
-from ..client.agent import Handler
+from ..client.agent import UNHANDLED, Handler
 from ..tools.rendering import render
 from .journal import Notes
 
 log = logging.getLogger("sharness")
+
+_JOBS: ContextVar[trio.CapacityLimiter] = ContextVar("_JOBS")
 
 
 class AttemptFailed(Exception):
@@ -43,6 +46,7 @@ async def wake(
             # If the folder was lost whole, so were its send keys, and a reply would be posted again.
             if delivery.fields["sent_at"] < begun and not delivery.fields.get("retried"):
                 raise SetAside("it came back in a recovery, and may have been handled before")
+        _JOBS.set(running)
         async with running:
             await handler(delivery)
         try:
@@ -51,6 +55,12 @@ async def wake(
             log.warning("a delivery in %s could run again after a recovery: %s", delivery.address, error)
 
     await serve(endpoint, in_turn, on_error=_report, attempts=attempts, retry_delay=retry_delay)
+
+
+def others_wait() -> bool:
+    """Inside a handler: whether it holds up a delivery, of its own conversation or for want of a job."""
+    jobs = _JOBS.get(None)
+    return len(UNHANDLED.get(())) > 1 or bool(jobs and jobs.statistics().tasks_waiting)
 
 
 def _report(delivery: Delivery, error: Exception) -> None:
