@@ -9,6 +9,7 @@ import time
 
 import anyio
 import pytest
+import trio
 
 import sharness
 from sharness_sim import Cluster, Crash, Explorer, FaultPlan, FaultPolicy, Inputs, Scenario, choose, simulate
@@ -60,6 +61,20 @@ def test_an_asyncio_agent_without_its_backend_is_told_the_fix(agent):
     finding = run(setup).finding
     assert finding.signature.outcome == "model_error"
     assert 'bob-agent uses asyncio: add backend="asyncio"' in finding.detail
+
+
+@pytest.mark.parametrize("agent", [lambda: trio.sleep(1), trio.lowlevel.checkpoint, trio.sleep_forever])
+def test_a_trio_agent_with_the_asyncio_backend_is_told_the_fix(agent):
+    in_cluster = run(lambda model: Cluster(model, ["bob"]).agent("bob", lambda _: agent(), backend="asyncio"))
+    for finding in alone(agent).finding, in_cluster.finding:
+        assert 'remove backend="asyncio"' in finding.detail and finding.detail in finding.traceback
+
+
+@pytest.mark.parametrize(
+    "agent", [lambda: asyncio.sleep(1), lambda: asyncio.sleep(0), lambda: asyncio.Event().wait()]
+)
+def test_an_asyncio_agent_outside_a_cluster_is_told_the_fix_too(agent):
+    assert 'add backend="asyncio"' in run(lambda model: model.agent("a", agent)).finding.detail
 
 
 def test_no_other_error_is_blamed_on_the_backend():

@@ -55,6 +55,18 @@ def without_addresses(text: str) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 
+_TRIO_ELSEWHERE = (
+    "must be called from async context",
+    "Task got bad yield: <class 'trio.",
+    "Task got bad yield: WaitTaskRescheduled",
+)
+_ASYNCIO_ELSEWHERE = (
+    "no running event loop",
+    "trio.run received unrecognized yield",
+    "'NoneType' object has no attribute 'create_future'",
+)
+
+
 def finding_for(error: BaseException) -> Finding:
     """A failed assertion is a violation. Any other exception is an error in the model."""
     while isinstance(error, BaseExceptionGroup):
@@ -67,4 +79,19 @@ def finding_for(error: BaseException) -> Finding:
     place = f" in {PurePath(frames[-1].filename).stem}.{frames[-1].name}" if frames else ""
     outcome = RunOutcome.SAFETY_VIOLATION if isinstance(error, AssertionError) else RunOutcome.MODEL_ERROR
     signature = FailureSignature(outcome, type(error).__name__ + place)
-    return Finding(signature, without_addresses(str(error)), "".join(traceback.format_exception(error)))
+    detail, trace = without_addresses(str(error)), "".join(traceback.format_exception(error))
+    if advice := _wrong_backend(error):
+        return Finding(signature, advice, f"{trace}{advice}\n")
+    return Finding(signature, detail, trace)
+
+
+def _wrong_backend(error: BaseException) -> str | None:
+    """Plain words for what Trio and asyncio each say when they are called under the other."""
+    said, call = str(error), "its cluster.agent(…) or model.agent(…)"
+    if not isinstance(error, RuntimeError | TypeError | AttributeError):
+        return None
+    if said.startswith(_TRIO_ELSEWHERE):
+        return f'Trio was called outside Trio. If this is an agent, remove backend="asyncio" from {call}'
+    if said.startswith(_ASYNCIO_ELSEWHERE):
+        return f'asyncio was called outside asyncio. If this is an agent, add backend="asyncio" to {call}'
+    return None
