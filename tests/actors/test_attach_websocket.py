@@ -105,6 +105,11 @@ async def test_bad_input_is_explained_and_the_connection_goes_on(tmp_path):
             ('{"id": 7, "method": "send"}', 7, "invalid_request"),
             (json.dumps(rpc(7, "read_history")), 7, "invalid_request"),
             (json.dumps(rpc(7, "ack", delivery_ids="x")), 7, "invalid_request"),
+            (
+                json.dumps(rpc(7, "set_aside", delivery_id="1", reason="x", colour="red")),
+                7,
+                "invalid_request",
+            ),
             (json.dumps(rpc(7, "send", to="agent:bob")), 7, "invalid_content"),
             (send(colour="red"), 7, "invalid_request"),
             (send(timeout=float("nan")), 7, "invalid_content"),

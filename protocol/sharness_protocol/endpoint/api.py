@@ -227,7 +227,7 @@ class ReadInbox(Call[InboxPage], frozen=True):
     """Take the oldest of each conversation in turn, and not the oldest of all. It takes no `after`."""
 
 
-class SetAside(Call[None], frozen=True):
+class SetAside(Call[None], frozen=True, forbid_unknown_fields=True):
     """Moves a pending delivery that the agent cannot handle to the owner's held list."""
 
     delivery_id: str
