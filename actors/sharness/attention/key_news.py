@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.losses import CAUSES
 
 from .owner_notices import Notice
 
@@ -22,9 +23,21 @@ def news(status: api.Status, first_told: Mapping[str, tuple[str, float]], now: f
             yield notice
 
 
-def own_posts_found(recovery: api.Recovered) -> str:
-    found = f"Peers gave back {recovery.own_posts:,} post(s) in its name"
-    return f"{found}. If the key was stolen, some may be the thief's"
+def must_trust(agent: str) -> str:
+    return f"each peer's owner must run `sharness trust {agent.removeprefix('agent:')}`"
+
+
+def recovery_in_words(agent: str, recovery: api.Recovered) -> str:
+    cause, found = recovery.cause, f". Peers gave back {recovery.own_posts:,} post(s) in its name"
+    found = f"{found}. If the key was stolen, some may be the thief's" if recovery.own_posts else ""
+    if recovery.waiting_for:
+        state = f"{len(recovery.waiting_for)} conversation(s) wait for peers"
+    elif cause == CAUSES["deleted"] and not recovery.own_posts:
+        # An empty store knows of no conversation to wait for, until a peer that trusts the key names one.
+        state = "peers give its history back as they come up"
+    else:
+        return f"Recovered: {cause}, and no conversation that it knows of waits for a peer{found}"
+    return f"Recovering: {cause}, and {state}{found}. If its key was replaced, {must_trust(agent)}"
 
 
 def _all_news(status: api.Status) -> Iterator[Notice]:
@@ -33,6 +46,5 @@ def _all_news(status: api.Status) -> Iterator[Notice]:
             text = _CHANGES[key.change].format(key.agent)
             yield Notice("news", f"key of {key.agent}", text, [f"{key.change} {key.fingerprint}"])
     if (recovery := status.recovery) and "recovery" not in status.problems and status.router_connected:
-        text = f"Recovered: {recovery.cause}, and no conversation that it knows of waits for a peer"
-        text += f". {own_posts_found(recovery)}" if recovery.own_posts else ""
+        text = recovery_in_words(status.address, recovery)
         yield Notice("news", "recovered", text, [f"{recovery.at} {recovery.own_posts > 0}"])

@@ -65,7 +65,3 @@ def print_post(heading: Iterable[object], content: list[dict[str, Any]]) -> None
 def spaced(fingerprint: str) -> str:
     """In groups, for reading out."""
     return " ".join(fingerprint[start : start + 8] for start in range(0, len(fingerprint), 8))
-
-
-def must_trust(name: str) -> str:
-    return f"each peer's owner must run `sharness trust {name}`"

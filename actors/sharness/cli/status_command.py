@@ -8,10 +8,8 @@ import msgspec
 from cyclopts import Parameter
 
 from sharness_protocol.core import limits
-from sharness_protocol.endpoint.api import Recovered
-from sharness_protocol.endpoint.losses import CAUSES
 
-from ..attention.key_news import own_posts_found
+from ..attention.key_news import recovery_in_words
 from ..client import EndpointError
 from ..errors import ClusterError
 from ..state.folders import StateFolder
@@ -19,7 +17,7 @@ from ..state.manifest import Agent, Manifest, choose_agent, read_manifest
 from ..tools import status_tools
 from ..tools.status_tools import Status
 from .options import Dir, Json, call
-from .output import must_trust, print_json, print_table, spaced
+from .output import print_json, print_table, spaced
 
 
 class _Silent(msgspec.Struct):
@@ -90,7 +88,7 @@ def _print_keys(reports: dict[str, Status]) -> None:
         for key in report.keys
     ]
     recoveries = [
-        (name, recovery.at, _recovery_in_words(name, recovery))
+        (name, recovery.at, recovery_in_words(name, recovery))
         for name, report in reports.items()
         if (recovery := report.recovery)
     ]
@@ -102,15 +100,6 @@ def _print_keys(reports: dict[str, Status]) -> None:
         if rows:
             print()
             print_table(columns, rows)
-
-
-def _recovery_in_words(name: str, recovery: Recovered) -> str:
-    waits = f"{len(recovery.waiting_for)} conversation(s) wait" if recovery.waiting_for else "Nothing waits"
-    found = f". {own_posts_found(recovery)}" if recovery.own_posts else ""
-    # An empty store knows of no conversation to wait for, until a peer that trusts the key tells it of one.
-    unheard = recovery.waiting_for or (recovery.cause == CAUSES["deleted"] and not recovery.own_posts)
-    advice = f". If its key was replaced, {must_trust(name)} to give its history back" if unheard else ""
-    return f"{recovery.cause}. {waits} for peers{found}{advice}"
 
 
 def _print_work(reports: dict[str, Status | _Silent]) -> None:

@@ -183,7 +183,10 @@ class _Backlog:
             reason = str(given_up) or "the handler set it aside"
         await self._insist(lambda failed: failed.set_aside(reason), delivery)
         logging.getLogger("sharness").warning(
-            "a delivery in %s was set aside, and `sharness held` lists it: %s", delivery.address, reason
+            "delivery %s in %s was set aside, and `sharness held` lists it: %s",
+            delivery.delivery_id,
+            delivery.address,
+            reason,
         )
         return False
 
