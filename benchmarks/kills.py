@@ -114,6 +114,8 @@ def problems(load, histories):
 async def run(dir, kills, seed):
     """The Load, every history, and how often each actor was killed."""
     with up(dir, *NAMES, "--max-restarts", 10 * kills + 10) as cluster:
+        for name in NAMES:  # or thousands of quick turns would be taken for a loop, and held
+            (dir / "agents" / name / "policy.toml").write_text("[loop_breaker]\nenabled = false\n")
         async with cluster.connect_all(NAMES) as endpoints, trio.open_nursery() as readers:
             load = Load(endpoints)
             async with trio.open_nursery() as writers:
