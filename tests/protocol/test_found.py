@@ -6,9 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from script import Script
-from sharness_protocol.communication.messages import Bundle, Proposal
+from sharness_protocol.communication.messages import Bundle, Head, Proposal
 from sharness_protocol.communication.records import CERTIFIED_RECORD
+from sharness_protocol.communication.router_wire import TO_ROUTER, Delivery
+from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
+from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint import api
 from sharness_sim.checkers import stored_rows
 from sharness_sim.scenarios.voice import Voice
@@ -91,3 +94,42 @@ def test_a_refusal_that_its_author_cannot_hear_does_not_make_rounds_spin(four):
     four.wait(60)
     assert result[0].reason == "refused"
     assert four.quiet
+
+
+@pytest.mark.parametrize("size", [4, 12, 32])
+def test_answers_to_nudges_leave_room_on_the_slowest_link(size):
+    names = [f"m{number:02}" for number in range(size)]
+    group, script = "group:" + ",".join(names), Script(*names)
+    script.send("m00", group, "genesis")
+    script.wait(10)
+    script.lose = lambda to, label: "DURABLE" in label  # so that each has something to repeat
+    script.send("m00", group, "stuck")
+    voice = Voice("m00", tuple(names), Random(0), lambda: script.storage["m00"].rows)
+    script.said.clear()
+    seconds = 9
+    for _ in range(4 * seconds):  # as they come out of a full queue
+        (nudge,) = voice.say(Bundle(1, None, (), nudge=True))
+        script.tell("router", n.Received("m00", nudge.message))
+        script.wait(0.25)
+    repeats = [label for label in script.said if "DURABLE" in label]
+    assert len(repeats) >= 3 * (size - 1)
+    assert len(repeats) * len(nudge.message) < 0.75 * seconds * limits.SLOWEST_LINK_BYTES_PER_SECOND
+
+
+def test_one_repeat_serves_many_members_that_catch_up_together():
+    names = tuple(f"m{number:02}" for number in range(16))
+    group, script = "group:" + ",".join(names), Script(*names)
+    script.lose = lambda to, label: to == "m00" and ("head" in label or "h1" in label)
+    script.send("m00", group, "genesis")
+    script.lose = lambda to, label: to == "m00" or label.startswith("m00")
+    script.send("m00", group, "unheard")
+    script.wait(20)
+    script.said.clear()
+    for name in names[1:]:
+        (head,) = Voice(name, names, Random(0), lambda name=name: script.storage[name].rows).say(
+            Head(1, False)
+        )
+        script.tell("m00", n.Received("router", encode(Delivery(0, TO_ROUTER.decode(head.message).message))))
+    assert script.said.count("m00: h1 PROPOSE r0") == 1
+    script.wait(1)  # the rest get theirs once the pause is over
+    assert script.said.count("m00: h1 PROPOSE r0") == 2

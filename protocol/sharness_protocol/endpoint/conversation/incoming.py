@@ -111,7 +111,7 @@ class Incoming:
                 if message.records == self._history.head.records and not message.ask:
                     self._voting.heard_from(sender)
                 if arrived and self._patience.waited > limits.DIRECT_DELAY:
-                    self._voting.resend(everything=True)  # while it was behind, it could use none of it
+                    self._voting.resend_soon()  # while it was behind, it could use none of it
             case Recall() if sender != self._seat.me:
                 self._remind(sender, message)
             case Reminder() if sender != self._seat.me:

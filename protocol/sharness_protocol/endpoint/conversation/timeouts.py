@@ -18,6 +18,16 @@ from .seat import Seat
 _TIMER = "resend"
 
 
+def pause_between_repeats(members: int) -> float:
+    """How long after it last repeated itself a member ignores nudges.
+
+    Everyone answers a nudge to everyone, in a message that lists them all. Those answers may take half of the
+    slowest link. With more, a large group's nudges queue up, and each sets off new answers as it arrives.
+    """
+    answers = members * (300 + 34 * members)  # bytes, roughly
+    return max(limits.RESEND_DELAY / 2, 2 * answers / limits.SLOWEST_LINK_BYTES_PER_SECOND)
+
+
 class Timeouts:
     """Calls `on_tick`, with whether the round has timed out, for as long as it is kept running."""
 

@@ -18,7 +18,7 @@ from .outbox import Outbox
 from .patience import Patience
 from .proposing import Proposer
 from .seat import Seat
-from .timeouts import Timeouts
+from .timeouts import Timeouts, pause_between_repeats
 from .validation import Ruling, Validator
 
 
@@ -164,7 +164,7 @@ class Voting:
                 self._seat.members.check_statement(statement, bundle.height)
                 self._count_refusal(statement)
             agreement.hear(statement)
-        if bundle.nudge and abs(self._io.now - self._spoke_at) >= limits.RESEND_DELAY / 2:
+        if bundle.nudge and self._pause_left <= 0:
             self._repeat = self._repeat or sender != self._seat.me
 
     def saw_elsewhere(self, sender: str, bundle: Bundle) -> None:
@@ -181,6 +181,17 @@ class Voting:
             self._nudge, self._resend_chain = True, self._resend_chain or everything
             self._proposer.resend()
             self._proposer.stalled(repair=not everything)
+
+    @property
+    def _pause_left(self) -> float:
+        return pause_between_repeats(self._seat.members.n) - abs(self._io.now - self._spoke_at)
+
+    def resend_soon(self) -> None:
+        """For a member that has just caught up. In a large group, one repeat serves several of them."""
+        if self._pause_left <= limits.RESEND_DELAY / 2:
+            self.resend(everything=True)
+        elif not self._scope.has_timer("repeat"):
+            self._scope.set_timer("repeat", self._pause_left, lambda: self.resend(everything=True))
 
     def advance(self, *, may_propose: bool, yields: bool) -> tuple[CertifiedRecord, Body] | None:
         """Do all that can be done, and return the height's record if it is decided."""
@@ -228,6 +239,7 @@ class Voting:
             self._timeouts.run(largest, restless or not self.agreement.lacks_only_votes)
         else:
             self._timeouts.stop()
+            self._scope.cancel_timer("repeat")
             self._scope.cancel_timer("grace")
 
     def _tick(self, timed_out: bool) -> None:
