@@ -13,6 +13,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.encoding import encode
 from sharness_protocol.endpoint import api
+from sharness_protocol.identity.addresses import format_address
 from sharness_sim.checkers import stored_rows
 from sharness_sim.scenarios.voice import Voice
 
@@ -133,3 +134,16 @@ def test_one_repeat_serves_many_members_that_catch_up_together():
     assert script.said.count("m00: h1 PROPOSE r0") == 1
     script.wait(1)  # the rest get theirs once the pause is over
     assert script.said.count("m00: h1 PROPOSE r0") == 2
+
+
+@pytest.mark.parametrize("names", [FOUR[1:3], FOUR[:3], FOUR])
+def test_refused_posts_do_not_each_wait_for_a_rival_that_has_no_more(names):
+    script = Script(*names)
+    script.send("bob", format_address(names, "bob"), "genesis")
+    for name in names:
+        script.set_policy(name, f"[sign]\ndeny = {[f'agent:{one}' for one in FOUR[1:3] if one != name]}")
+    script.send("bob", format_address(names, "bob"), "refused")
+    script.wait(10)
+    results = script.ask("carol", *[api.SendPost(format_address(names, "carol"), "no", timeout=300)] * 30)
+    script.wait(15)
+    assert [result and result.reason for result in results] == ["refused"] * 30

@@ -58,6 +58,14 @@ class Turns:
         base = limits.GRACE + limits.DELAY_PER_MEMBER * len(self._names) / 2
         return min(base * 2.0 ** min(doublings, 8), limits.GRACE_MAX)
 
+    def grace_ran_out(self, round: int) -> None:
+        """A height at which every post is refused never ends, so a rival that has no more must be let go.
+
+        Its next proposal brings it back.
+        """
+        if round > len(self._names):
+            self._rivals.discard(self.preferred(round) or "")
+
     def committed(self, author: str, round: int, grace_ran_out: bool) -> None:
         absent = self.preferred(0)
         everyone = quorum(len(self._names)) == len(self._names)

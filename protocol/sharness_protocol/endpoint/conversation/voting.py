@@ -333,6 +333,7 @@ class Voting:
 
     def _end_grace(self) -> None:
         self._grace_is_over = True
+        self._turns.grace_ran_out(self.agreement.round)
         self._io.note("grace_ran_out")
 
     def _count_refusal(self, refusal: Statement) -> None:
