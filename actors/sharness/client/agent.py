@@ -14,6 +14,7 @@ from anyio.abc import TaskGroup
 from sharness_protocol.core import limits
 
 from ..errors import SendError, SetAside
+from ..terminal import printable
 from .interface import Content, Delivery, HarnessEndpoint, Sent
 from .shared_reader import SharedReader, reader_of
 
@@ -183,10 +184,10 @@ class _Backlog:
             reason = str(given_up) or "the handler set it aside"
         await self._insist(lambda failed: failed.set_aside(reason), delivery)
         logging.getLogger("sharness").warning(
-            "delivery %s in %s was set aside, and `sharness held` lists it: %s",
+            "delivery %s in %s was set aside, and `sharness held` lists it: %.500s",
             delivery.delivery_id,
             delivery.address,
-            reason,
+            printable(reason),
         )
         return False
 
