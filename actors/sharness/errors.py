@@ -58,6 +58,10 @@ class SetAside(Exception):
     """Raised by a handler, with a reason, to have `serve` leave its delivery to the owner."""
 
 
+def must_trust(agent: str) -> str:
+    return f"each peer's owner must run `sharness trust {agent.removeprefix('agent:')}`"
+
+
 def not_running(url: str) -> ConnectError:
     return ConnectError("unavailable", f"no endpoint answers at {url}: start it with {_HOW_TO_START}")
 

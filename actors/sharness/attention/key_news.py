@@ -6,6 +6,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api
 from sharness_protocol.endpoint.losses import CAUSES
 
+from ..errors import must_trust
 from .owner_notices import Notice
 
 _CHANGES = {
@@ -21,10 +22,6 @@ def news(status: api.Status, first_told: Mapping[str, tuple[str, float]], now: f
         id, at = first_told.get(notice.subject, ("", now))
         if [id] != notice.ids or now < at + limits.NEWS_NOTICE:
             yield notice
-
-
-def must_trust(agent: str) -> str:
-    return f"each peer's owner must run `sharness trust {agent.removeprefix('agent:')}`"
 
 
 def recovery_in_words(agent: str, recovery: api.Recovered) -> str:

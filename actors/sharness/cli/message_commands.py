@@ -13,9 +13,8 @@ from cyclopts import CycloptsError, Parameter
 from sharness_protocol.communication.content import Part, data_part, text_part
 from sharness_protocol.core import limits
 
-from ..attention.key_news import must_trust
 from ..client import EndpointError, SendError, Sent, connect
-from ..errors import ClusterError
+from ..errors import ClusterError, must_trust
 from .options import NO_OPTIONS, Address, Owner, Seconds, find_agent
 from .output import place_of, print_json, print_post, print_table
 
