@@ -147,3 +147,23 @@ def test_refused_posts_do_not_each_wait_for_a_rival_that_has_no_more(names):
     results = script.ask("carol", *[api.SendPost(format_address(names, "carol"), "no", timeout=300)] * 30)
     script.wait(15)
     assert [result and result.reason for result in results] == ["refused"] * 30
+
+
+def test_three_authors_that_each_hear_only_the_next_do_not_spin():
+    names = FOUR[:3]
+    script = Script(*names)
+    script.send("alice", format_address(names, "alice"), "genesis")
+    script.wait(10)
+    hears = {"alice": "bob", "bob": "carol", "carol": "alice"}
+    script.lose = lambda to, label: True
+    results = []
+    for name in names:
+        script.set_policy(name, f'[sign]\ndeny = ["agent:{hears[name]}"]')
+        results.append(script.send(name, format_address(names, name), name, timeout=300))
+    lose_without_spinning(script, lambda to, label: not label.startswith((to, hears[to])))
+    script.wait(20)
+    proposals = [label for label in script.said if label.startswith("alice") and "PROPOSE" in label]
+    assert len(proposals) < limits.PROMPT_ROUNDS + 20 * limits.PROMPT_ROUNDS_PER_SECOND
+    script.lose = lambda to, label: False
+    script.wait(100)
+    assert [result.reason for (result,) in results] == ["refused"] * 3

@@ -14,6 +14,7 @@ from ...communication.records import NEVER_STAGED, NO_HASH, OpenPost, Record, Si
 from ...communication.turns import Turns
 from ...core import limits
 from ...core.node import Rows
+from ...core.rates import Bucket
 from ...norms.ledger import Ledger
 from ..store.scope import Scope
 from .chain import Chain, Link
@@ -30,6 +31,7 @@ class Proposer:
         self._ahead: Body | None = None  # in a group: what it has proposed for the next height
         self._may_extend = self._repairing = False
         self._unfit = b""  # the post at which the chain must end. Judging it again would only cost work
+        self._pace = Bucket(limits.PROMPT_ROUNDS_PER_SECOND, limits.PROMPT_ROUNDS, scope.io.now)
 
     def begin(self, agreement: Agreement) -> None:
         self._agreement = agreement
@@ -119,7 +121,12 @@ class Proposer:
     def _goes_first(self) -> bool:
         """The first in line does, until its record has lost several rounds: a file may be holding it up."""
         round = self._agreement.round
-        return self._turns.preferred(round if round > self._seat.members.n else 0) in (None, self._seat.me)
+        if round <= self._seat.members.n:
+            return self._turns.preferred(0) in (None, self._seat.me)
+        # Leading opens a new round. Members that each hear only one other would take turns at it for ever.
+        return self._turns.preferred(round) in (None, self._seat.me) and self._pace.take(
+            1, self._scope.io.now
+        )
 
     def _queue(self) -> None:
         round = self._agreement.justified
