@@ -173,3 +173,11 @@ def test_it_lets_no_other_member_end_the_time_while_its_agents_post_is_on_its_wa
     for post, reason in (own, ""), (overdue.draft("alice", None, ONE), "early"):
         overdue.outbox.add(post, None)
         assert [overdue.duties.unfit(one) for one in (overdue.close, own)] == [reason, ""]
+
+
+def test_a_duty_that_keeps_failing_does_not_delay_a_reveal(alice):
+    alice.ask()
+    for _ in range(6):
+        assert alice.posts(alice.due_in() + 0.01) == ["close"]
+    alice.duties.keep_secret(alice.seal(), Secret(NONCE, ONE))
+    assert alice.posts() == ["reveal"]

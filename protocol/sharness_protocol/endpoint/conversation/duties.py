@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...communication.content import Part
 from ...communication.records import OpenPost, Post
@@ -21,6 +21,15 @@ from ..store.scope import Scope
 from .outbox import Outbox
 from .outputs import Committed
 from .seat import Seat
+
+
+class _Retry(NamedTuple):
+    at: float = 0.0
+    delay: float = limits.DUTY_STAGGER
+
+
+def _name(duty: Mapping[str, object]) -> str:
+    return repr(sorted(duty.items()))
 
 
 def _cuts_short(control: Mapping[str, object] | None) -> bool:
@@ -52,7 +61,7 @@ class Duties:
         )
         self._secrets = {id.decode(): secret for id, secret in t.SECRETS.all(rows, scope.id).items()}
         self._wake_at: float | None = None
-        self._retry_at, self._retry_delay = 0.0, limits.DUTY_STAGGER
+        self._retries: dict[str, _Retry] = {}  # by duty, so that one which keeps failing delays no other
         self._woken = 0.0
         self._patient_until = 0.0
         self._reveals_seen: set[tuple[object, str]] = set()
@@ -130,7 +139,7 @@ class Duties:
         self._pace.count(limits.STEPS_PER_GOVERNED_POST if governed or kind else 0)
         happenings = ledger.apply(post, self._io.now)
         if kind and happenings:
-            self._retry_delay = limits.DUTY_STAGGER
+            self._retries = {duty: _Retry(retry.at) for duty, retry in self._retries.items()}
         if governed:
             self._scope.put(t.CONTRACTS, ledger.contracts)
             if thread in ledger.threads:
@@ -147,8 +156,9 @@ class Duties:
     def failed(self, post: OpenPost) -> None:
         """A post without a receipt failed. If it was a duty, it is tried again, ever more slowly."""
         if post.post.control_kind != "request":
-            self._retry_at = self._io.now + self._retry_delay
-            self._retry_delay = min(2 * self._retry_delay, limits.DUTY_RETRY_MAX)
+            duty = _name(post.post.control or {})
+            delay = self._retries.get(duty, _Retry()).delay
+            self._retries[duty] = _Retry(self._io.now + delay, min(2 * delay, limits.DUTY_RETRY_MAX))
 
     def advance(self, standing: Contracts) -> bool:
         """Post what is due, and say whether anything was. `standing` is what the owner accepts unasked."""
@@ -203,11 +213,14 @@ class Duties:
         for offer in (offer for one in ledger.all_contracts().values() for offer in one.proposed.values()):
             if self._me not in offer.accepted and standing.accepts(offer.proposer, offer.contract.hash()):
                 duties.append((0, c.Decide(offer.id, "accept"), []))
+        retries, self._retries = self._retries, {}
         for due, control, content in duties:
             encoded = to_json(control)
+            if retries and (retry := retries.get(duty := _name(encoded))):
+                self._retries[duty], due = retry, max(due, retry.at)
             due = max(due, self._patient_until + stagger) if _cuts_short(encoded) else due
-            if max(due, self._retry_at) > now:
-                later.append(max(due, self._retry_at))
+            if due > now:
+                later.append(due)
             elif not self._outbox.has_control(encoded):
                 self._outbox.add(self._outbox.compose(content, control=encoded), None)
         return min(later, default=None)
