@@ -21,6 +21,9 @@ class CatchUp:
         self._heads = dict.fromkeys(seat.peers, 0)  # how many records each peer has shown or said it has
         self._announcements = 0
         self._announcing = False
+        self._doubted: set[str] = (
+            set()
+        )  # peers whose mail in the backlog may be from before they lost a store
         self._source: str | None = None
         self._fetch_timeout = limits.FETCH_TIMEOUT
         self._serving: set[str] = set()
@@ -43,13 +46,19 @@ class CatchUp:
         if self._records:
             self.advanced(self._records)
             self._announcements = 1
+            self._doubt(self._heads)
 
     def start_again_with(self, peers: Iterable[str]) -> None:
         """They may hold less than they have shown, and may not know of this conversation at all."""
-        self._heads |= {peer: 0 for peer in peers if peer in self._heads}
+        self._heads |= (lost := {peer: 0 for peer in peers if peer in self._heads})
         if self._records:
+            self._doubt(lost)
             self._announcements, self._announcing = 1, True
             self._scope.set_timer("announce", 0, self._announce)
+
+    def _doubt(self, peers: Iterable[str]) -> None:
+        if not self._seat.ready:
+            self._doubted.update(peers)
 
     def recalled(self, peer: str, records: int) -> None:
         self._heads[peer] = records
@@ -131,6 +140,9 @@ class CatchUp:
         self._stop_fetching(0, rotate=True)
 
     def _announce(self) -> None:
+        if self._seat.ready:
+            self._heads |= {peer: 0 for peer in self._doubted if self._heads[peer] <= self._records}
+            self._doubted.clear()
         # Everyone announces after a commit, so the first time asks for no answer.
         first = self._announcements == 0
         if recipients := self._seat.peers if first else self._unconfirmed():
@@ -141,7 +153,11 @@ class CatchUp:
             self._scope.set_timer("announce", self._patience.delay(2 * limits.ANNOUNCE_DELAY), self._announce)
 
     def _unconfirmed(self) -> tuple[str, ...]:
-        return tuple(peer for peer in self._seat.reachable if self._heads[peer] < self._records)
+        return tuple(
+            peer
+            for peer in self._seat.reachable
+            if self._heads[peer] < self._records or peer in self._doubted
+        )
 
     def _stop_fetching(self, head: int, *, rotate: bool) -> None:
         assert self._source is not None

@@ -325,6 +325,7 @@ class Conversation:
 
     def _mark_if_seen(self, height: int, committed: Committed) -> Committed:
         if self._rebuilding.was_delivered(height):
-            return replace(committed, seen="yes")
+            # Once it is sure it has all that its peers hold, so this may replace a record that only it held.
+            return replace(committed, seen="yes" if self.unsure else "perhaps")
         perhaps = self._recovery.agent_may_have_had(height, committed.post.post.sent_at)
         return replace(committed, seen="perhaps") if perhaps else committed

@@ -38,7 +38,7 @@ def salvage(sound: Reader, damaged: Collection[bytes] | None) -> Iterator[tuple[
     known = {key[-_POST_ID:].hex() for key, mark in marks if not mark.judged} | {
         one.post_id for one in waiting
     }
-    certain = {t.MARKS.key(t.mark_name(id, "")): _certain_records(sound, id) for id in hit}
+    certain = {t.MARKS.key(t.mark_name(id, "")): _certain_records(sound, id, charters[id]) for id in hit}
     dropped = (t.LOST.key(), *map(t.BUSY.key, hit))
     if lost(t.SUCCESSIONS.prefix):  # the bulletin has them
         dropped += t.SUCCESSIONS.prefix, t.BOOKMARK.key()
@@ -77,11 +77,14 @@ def _replaying(sound: Reader, id: bytes, *, redeliver: bool) -> Replaying:
     return Replaying(stored, max(delivered, t.REPLAY.decode(unfinished).delivered if unfinished else 0))
 
 
-def _certain_records(sound: Reader, id: bytes) -> int:
-    """From a gap on, its peers may have committed nothing. Such posts must pass as new when they return."""
+def _certain_records(sound: Reader, id: bytes, charter: Charter | None) -> int:
+    """From a gap on, its peers may have committed nothing. Such posts must pass as new when they return.
+
+    Without the conversation key, even its own GENESIS is of no use to it.
+    """
     forgotten = sound.get(t.FORGOTTEN.key(b"", id))
     records = t.FORGOTTEN.decode(forgotten).until if forgotten else 0
-    while sound.get(t.RECORDS.key(ordinal(records), id)) is not None:
+    while charter and charter.key and sound.get(t.RECORDS.key(ordinal(records), id)) is not None:
         records += 1
     return records
 
