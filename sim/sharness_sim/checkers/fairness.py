@@ -1,7 +1,7 @@
 """No honest author starves, and nobody is kept busy without progress."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from sharness_protocol.core.node import Effect, Event, Note
 
@@ -17,12 +17,20 @@ _ROUNDS_PER_SECOND = 60
 class Fairness(Watcher):
     """An author with a post waiting is served within 2n + 2 records. It needs Messages that take some
     time: with none, the scheduler may keep an author from acting for any number of records.
+
+    The count starts again while `excused` holds of the author.
     """
 
     name = "no honest author starves"
 
-    def __init__(self, model: SystemModel, histories: Histories, after: str) -> None:
-        self._model, self._histories, self._after = model, histories, after
+    def __init__(
+        self,
+        model: SystemModel,
+        histories: Histories,
+        after: str,
+        excused: Callable[[str], bool] = lambda author: False,
+    ) -> None:
+        self._model, self._histories, self._after, self._excused = model, histories, after, excused
         self._outboxes: dict[tuple[str, bytes], set[bytes]] = {}
         self._since: dict[tuple[str, bytes], int] = {}
 
@@ -36,7 +44,9 @@ class Fairness(Watcher):
                 else:
                     waiting.add(key)
         for (author, id), waiting in self._outboxes.items() if self._after in self._model.counters else ():
-            if waiting and (history := self._histories.of.get(id)):
+            if waiting and self._excused(author):
+                self._since.pop((author, id), None)
+            elif waiting and (history := self._histories.of.get(id)):
                 height = len(history.records)
                 passed = height - self._since.setdefault((author, id), height)
                 if passed > 2 * len(history.names) + 2:

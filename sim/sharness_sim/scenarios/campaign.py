@@ -190,7 +190,7 @@ class Campaign:
         if not self._router_lies:  # one that does shows the checker what the true Router inside it says
             model.declare(self._order)
         if self.links == "fast":
-            model.declare(Fairness(model, histories, after="calm"))
+            model.declare(Fairness(model, histories, after="calm", excused=self._waits_for_a_liar))
         model.schedule("calm", "", self.calm_at, partial(model.count, "calm"))
         model.schedule("all is sent", "", self.calm_at + 3, lambda: None)
         model.schedule("reform", "", self.calm_at + HORIZON * bool(self.faulty), self._reform)
@@ -209,12 +209,13 @@ class Campaign:
             if name in self.cluster.policies:
                 self.owners.release_or_drop(name, HORIZON - 1, release=True)
 
+    def _waits_for_a_liar(self, author: str) -> bool:
+        """A post that an honest member refuses waits for the others' word, which a liar may withhold."""
+        return self.plot.active and self.checkers.refusals.hold_up(author)
+
     def _posts_ended(self, _: object) -> bool:
         late = self.model.time > self.calm_at + 2  # the last burst has been sent
-        # A post that an honest member refuses waits for the others' word, and a faulty one need not give it.
-        due = [
-            name for name in self.honest if not (self.plot.active and self.checkers.refusals.hold_up(name))
-        ]
+        due = [name for name in self.honest if not self._waits_for_a_liar(name)]
         unfinished = not late or any(self.clients[name].unfinished for name in due)
         return not unfinished and self.checkers.histories.agree()
 
