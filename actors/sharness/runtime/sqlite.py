@@ -69,6 +69,7 @@ def create_store(path: Path, rows: Iterable[tuple[bytes, bytes]] = ()) -> None:
         try:
             draft.touch(0o600)
             with closing(sqlite3.connect(draft, isolation_level=None)) as db, db:
+                db.execute("PRAGMA secure_delete = ON")  # only some builds of SQLite have it by default
                 db.execute("BEGIN IMMEDIATE")
                 _migrate(db, 0)
                 db.executemany(_PUT, ((key, value, crc32(value, crc32(key))) for key, value in rows))
