@@ -25,8 +25,12 @@ def news(status: api.Status, first_told: Mapping[str, tuple[str, float]], now: f
 
 
 def recovery_in_words(agent: str, recovery: api.Recovered) -> str:
-    cause, found = recovery.cause, f". Peers gave back {recovery.own_posts:,} post(s) in its name"
-    found = f"{found}. If the key was stolen, some may be the thief's" if recovery.own_posts else ""
+    cause, found = recovery.cause, ""
+    if recovery.own_posts:
+        found = (
+            f". Peers gave back {recovery.own_posts:,} post(s) in its name"
+            ". If the key was stolen, some may be the thief's"
+        )
     if recovery.waiting_for:
         state = f"{len(recovery.waiting_for)} conversation(s) wait for peers"
     elif cause == CAUSES["deleted"] and not recovery.own_posts:

@@ -21,9 +21,7 @@ class CatchUp:
         self._heads = dict.fromkeys(seat.peers, 0)  # how many records each peer has shown or said it has
         self._announcements = 0
         self._announcing = False
-        self._doubted: set[str] = (
-            set()
-        )  # peers whose mail in the backlog may be from before they lost a store
+        self._doubted: set[str] = set()  # peers whose waiting mail may be from before a loss
         self._source: str | None = None
         self._fetch_timeout = limits.FETCH_TIMEOUT
         self._serving: set[str] = set()

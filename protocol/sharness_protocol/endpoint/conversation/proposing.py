@@ -124,9 +124,8 @@ class Proposer:
         if round <= self._seat.members.n:
             return self._turns.preferred(0) in (None, self._seat.me)
         # Leading opens a new round. Members that each hear only one other would take turns at it for ever.
-        return self._turns.preferred(round) in (None, self._seat.me) and self._pace.take(
-            1, self._scope.io.now
-        )
+        its_turn = self._turns.preferred(round) in (None, self._seat.me)
+        return its_turn and self._pace.take(1, self._scope.io.now)
 
     def _queue(self) -> None:
         round = self._agreement.justified
