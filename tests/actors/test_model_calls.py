@@ -1,6 +1,7 @@
 """Tool calls as models and their hosts really make them."""
 
 import json
+import re
 import subprocess
 import sys
 from functools import partial
@@ -77,9 +78,20 @@ async def test_an_answer_can_be_repeated_with_its_key(tmp_path, kind, given):
             await answer(value="43")
 
 
-def test_only_a_post_that_is_pending_must_not_be_tried_again():
-    assert "Do not send it again" in explained(Failure("pending", "", waiting_for=[]))["advice"]
-    assert "Call again later" in explained(Failure("pending", "the file has not arrived yet"))["advice"]
+@pytest.mark.parametrize(
+    ("details", "advice"),
+    [
+        ({}, "Do not send it again.*can be reached"),
+        ({"cause": "something newer"}, "Do not send it again.*can be reached"),
+        ({"cause": "members"}, "Do not send it again.*can be reached.*sharness trust"),
+        ({"cause": "router"}, "Do not send it again.*is connected"),
+        ({"cause": "owner"}, "Do not send it again.*approves"),
+        ({"cause": "file"}, "Call again later"),
+        ({"cause": "recovery"}, "Call again later"),
+    ],
+)
+def test_the_advice_on_what_is_pending_fits_its_cause(details, advice):
+    assert re.match(advice, explained(Failure("pending", "", **details))["advice"])
 
 
 def outcomes(answers):

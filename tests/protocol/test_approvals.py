@@ -25,6 +25,7 @@ def waiting(script):
 def test_a_post_waits_across_a_restart_and_is_then_sent_once(script):
     [first] = script.send("alice", "agent:bob", ORDER, key="k")
     assert (first.reason, first.details["waiting_for"]) == ("pending", ["owner"])
+    assert first.details["cause"] == "owner"
     script.send("alice", "agent:bob", "a later one")
     script.restart("alice")
     assert reason(script.send("alice", "agent:bob", ORDER, key="k")[0]) == "pending"

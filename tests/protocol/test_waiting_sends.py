@@ -255,7 +255,8 @@ def test_a_pending_send_says_what_it_waits_for(parts, connected, names, cause):
     answers = waiting(parts, receipt_for(), 5, names)
     parts.wait(5)
     message = f"the post is stored and still waiting {cause}: do not send it again"
-    assert (answers, parts.due()) == ([("pending", message, {"post_id": "new", "waiting_for": names})], [])
+    details = {"post_id": "new", "waiting_for": names, "cause": "members" if connected else "router"}
+    assert (answers, parts.due()) == ([("pending", message, details)], [])
 
 
 def seat(peer):

@@ -84,8 +84,6 @@ def send(
             return owner.report({**error.details, "pending": True}, f"Put {post_id} {where}")
         if owner.json:
             print_json({"error": {"reason": error.reason, "message": error.message, **error.details}})
-        if asking:
-            raise ClusterError(f"{error}. `sharness approvals` lists it") from None
         if error.reason == "pending":
             raise ClusterError(f"{error}. {_why_pending(error, owner.name)}") from None
         raise
@@ -93,10 +91,13 @@ def send(
 
 
 def _why_pending(error: SendError, name: str) -> str:
-    if not error.waiting_for or "cannot reach the Router" in error.message:
-        return "`sharness status` shows more"
-    # A peer tells a key that it does not trust nothing, so from here the two look alike.
-    return f"A peer may be off. Or, if your key was replaced, {must_trust(name)}"
+    match error.details.get("cause"):
+        case "owner":
+            return "`sharness approvals` lists it"
+        case "members" if error.waiting_for:
+            # A peer tells a key that it does not trust nothing, so from here the two look alike.
+            return f"A peer may be off. Or, if your key was replaced, {must_trust(name)}"
+    return "`sharness status` shows more"
 
 
 def inbox(*, wait: Seconds = 0, follow: bool = False, ack: bool = False, owner: Owner = NO_OPTIONS) -> None:

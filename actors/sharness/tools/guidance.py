@@ -49,6 +49,7 @@ _GUIDANCE = {
 }
 
 _NOTHING_SENT = "Nothing was sent."
+_IF_IT_FAILS = "If it fails instead, read_inbox will show a delivery of kind `failure`."
 ADVICE = {
     "invalid_address": "Correct the address and call again.",
     "invalid_request": "Correct the arguments and call again.",
@@ -78,7 +79,7 @@ ADVICE = {
     "unavailable": "This call did nothing. Call again later, and tell your owner if it goes on.",
     "pending": (
         "Do not send it again: it is stored, and will be delivered once the agents in `waiting_for` can "
-        "be reached. If it fails instead, read_inbox will show a delivery of kind `failure`."
+        f"be reached. {_IF_IT_FAILS}"
     ),
     "interrupted": (
         "Call again with the same arguments, adding the `key` given here if there is one: with that key, "
@@ -89,6 +90,18 @@ ADVICE = {
 }
 """What a model should do next, by a failure's reason."""
 _NOT_YET = "Call again later, and tell your owner if it goes on."
+_STORED = "Do not send it again: it is stored, and {}. " + _IF_IT_FAILS
+_PENDING = {
+    "members": _STORED.format(
+        "will be delivered once the agents in `waiting_for` can be reached. If it still waits while they "
+        "are up, tell your owner: after a replaced key, their owners must run `sharness trust`"
+    ),
+    "router": _STORED.format("will go once your endpoint is connected. Tell your owner if that goes on"),
+    "owner": _STORED.format("will go if your owner approves it"),
+    "file": _NOT_YET,
+    "recovery": _NOT_YET,
+}
+"""By its `cause`. The endpoints of earlier releases give none."""
 
 
 def instructions(name: str) -> str:
@@ -116,8 +129,8 @@ def guidance(deliveries: list[JsonObject]) -> dict[str, str]:
 def explained(failure: Failure) -> JsonObject:
     """A failure as a tool's caller gets it."""
     shown = {"reason": failure.reason, "message": failure.message, **failure.details}
-    if failure.reason == "pending" and "waiting_for" not in failure.details:  # not a post: a file, say
-        shown["advice"] = _NOT_YET
+    if failure.reason == "pending" and failure.details.get("cause") in _PENDING:
+        shown["advice"] = _PENDING[failure.details["cause"]]
     elif advice := ADVICE.get("contract" if "contract" in failure.details else failure.reason):
         shown["advice"] = advice
     quotes = "contract" in failure.details or failure.reason in ("invalid_content", "invalid_proof")

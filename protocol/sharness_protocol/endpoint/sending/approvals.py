@@ -24,7 +24,7 @@ _NOT_KNOWN = "no approval of it is known since the store went back in time"
 
 def pending(receipt: Receipt) -> Failure:
     message = "the post is stored and waiting for your owner's approval: do not send it again"
-    return receipt.error("pending", message, waiting_for=["owner"])
+    return receipt.error("pending", message, waiting_for=["owner"], cause="owner")
 
 
 class Approvals:
@@ -87,6 +87,7 @@ class Approvals:
                     "pending",
                     "it may have been approved and sent before the store went back in time: reject it once "
                     f"{', '.join(names)} has answered, if it is still listed. It is not sent meanwhile",
+                    cause="recovery",
                 )
             why += f", and {_NOT_KNOWN}"
         self._end(row, "rejected", ("blocked", why))

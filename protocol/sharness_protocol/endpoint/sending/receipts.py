@@ -150,13 +150,12 @@ class Receipts:
                 callers.remove(one)
                 self._undisturbed.discard(post_id)
                 names = one.progress.waiting_for()
-                cause = (
-                    f"for {', '.join(names) or 'its turn'}"
-                    if self._link.connected
-                    else "because this endpoint cannot reach the Router"
-                )
-                message = f"the post is stored and still waiting {cause}: do not send it again"
-                one.caller.reply(one.receipt.error("pending", message, waiting_for=names))
+                if self._link.connected:
+                    cause, why = "members", f"for {', '.join(names) or 'its turn'}"
+                else:
+                    cause, why = "router", "because this endpoint cannot reach the Router"
+                message = f"the post is stored and still waiting {why}: do not send it again"
+                one.caller.reply(one.receipt.error("pending", message, waiting_for=names, cause=cause))
             if not callers:
                 del self._callers[post_id]
         self._next_sweep = float("inf")

@@ -22,7 +22,8 @@ def read_file(shelf: Shelf, loader: Loader, caller: Caller[FilePiece], query: Re
             loader.open(conversation, partial(try_again, conversation))
         if awaiting:
             why = "it comes when a member that has it is up, and never if all have forgotten it"
-            return caller.reply(Failure("pending", f"the file {file.hex()} has not arrived yet: {why}"))
+            message = f"the file {file.hex()} has not arrived yet: {why}"
+            return caller.reply(Failure("pending", message, cause="file"))
         caller.reply(_unknown(file))
 
     try:
