@@ -131,8 +131,8 @@ async def test_the_bridge_starts_first_and_outlives_its_endpoint(tmp_path):
 
 
 def test_the_bridge_ends_with_its_input_and_prints_nothing_else(cluster):
-    result = cluster.run("mcp-stdio", "alice", input='not json\n{"jsonrpc": "2.0", "id": 1}\n')
-    assert all(json.loads(line)["error"] for line in ok(result).splitlines())
+    result = cluster.run("mcp-stdio", "alice", input='not json\n\r\n{"jsonrpc": "2.0", "id": 1, "meth\n')
+    assert [json.loads(line)["error"]["code"] for line in ok(result).splitlines()] == [-32700, -32700]
     assert "Traceback" not in result.stderr
 
 

@@ -12,8 +12,6 @@ from ..tools.toolkit import JsonObject
 
 Call = Callable[[AnyTool, JsonObject], Awaitable[JsonObject]]
 
-_CAN_BE_CUT = ("read_inbox", "read_history", "search_history")
-_KEEP_THE_LATEST = ("read_log", "read_decisions")
 _HOW = (
     "An item with `cut` was too long to show. Its `content` holds only the start, and other long fields are "
     "left out. `cut` gives the `start` from which read_piece reads the rest of each `field`."
@@ -31,9 +29,9 @@ async def fitted(call: Call, tool: AnyTool, arguments: JsonObject) -> JsonObject
         name, items = next((name, value) for name, value in result.items() if isinstance(value, list))
         if len(items) <= 1 or limit == 1:
             cut = {"how_to_read_on": _HOW, name: list(map(_cut, items))}
-            return result | cut if tool.name in _CAN_BE_CUT else result
+            return result | cut if tool.in_pieces else result
         sizes = list(map(size_of, items))
-        if "earlier" in result or given.get("latest") or tool.name in _KEEP_THE_LATEST:
+        if "earlier" in result or given.get("latest") or tool.latest:
             sizes.reverse()
         while len(sizes) > 1 and size > limits.RESULT_BYTES:
             size -= sizes.pop()

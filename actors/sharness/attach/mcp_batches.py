@@ -6,7 +6,7 @@ alone. Their answers go back as one array.
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import msgspec
@@ -19,6 +19,7 @@ from ..serving.http import App, Asgi, Receive, Send, respond
 _REVISION = b"2025-03-26"  # later ones forbid batches, and name themselves in a header
 _INVALID_REQUEST, _PARSE_ERROR = -32600, -32700
 Id = int | str
+T = TypeVar("T")
 
 
 class _Message(msgspec.Struct):
@@ -32,7 +33,14 @@ def _error(why: str, code: int = _INVALID_REQUEST) -> bytes:
 
 
 class _Unreadable(Exception):
-    """Holds the one answer to a batch of which nothing is run."""
+    """Holds the one answer to a message or batch of which nothing is run."""
+
+
+def _decode(text: bytes, type: type[T]) -> T:
+    try:
+        return msgspec.json.decode(text, type=type)
+    except (ValueError, RecursionError) as error:
+        raise _Unreadable(_error(f"this is not JSON: {error}", _PARSE_ERROR)) from None
 
 
 @dataclass
@@ -43,10 +51,7 @@ class _Batch:
 
     @classmethod
     def parse(cls, text: bytes) -> "_Batch":
-        try:
-            items = msgspec.json.decode(text, type=list[msgspec.Raw])
-        except (ValueError, RecursionError) as error:
-            raise _Unreadable(_error(f"the batch is not JSON: {error}", _PARSE_ERROR)) from None
+        items = _decode(text, list[msgspec.Raw])
         if not 1 <= len(items) <= limits.MCP_BATCH_MESSAGES:
             raise _Unreadable(_error(f"a batch holds 1 to {limits.MCP_BATCH_MESSAGES} messages"))
         batch = cls([], set(), [])
@@ -134,7 +139,7 @@ class BatchedLines:
 
     async def __aiter__(self) -> AsyncIterator[str]:
         async for line in self._source:
-            for message in await self._split(line) if line.lstrip().startswith(b"[") else [line]:
+            for message in await self._split(line) if line.strip() else []:
                 yield message.decode(errors="replace")
                 notice = _read(message) if self._batches else None
                 if notice and notice.method == "notifications/cancelled" and isinstance(notice.params, dict):
@@ -150,6 +155,9 @@ class BatchedLines:
 
     async def _split(self, line: bytes) -> list[bytes]:
         try:
+            if not line.lstrip().startswith(b"["):
+                _decode(line, msgspec.Raw)  # the SDK drops what is not JSON, and tells nobody
+                return [line]
             batch = _Batch.parse(line)
         except _Unreadable as error:
             await self._put(error.args[0])

@@ -49,7 +49,7 @@ async def read_notices(
     return Notices((await context.notices.look())[1], cursor)
 
 
-@tool("owner", read_only=True, untrusted=True)
+@tool("owner", read_only=True, untrusted=True, latest=True)
 async def read_log(
     context: Context,
     since: Annotated[str, about("A span such as 12h or 1d, or a date.", max_length=256)] = "",

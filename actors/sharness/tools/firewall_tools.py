@@ -75,7 +75,7 @@ async def drop_held(
     return Dropped(await _release_or_drop(context, False, held_ids, address, all))
 
 
-@tool("owner", read_only=True, untrusted=True)
+@tool("owner", read_only=True, untrusted=True, latest=True)
 async def read_decisions(
     context: Context,
     limit: Annotated[int, about(f"How many of the latest, up to {limits.INBOX_PAGE}.", ge=1)] = 100,

@@ -49,7 +49,7 @@ async def recent_conversations(context: Context, query: Members = "", limit: Lim
     return Conversations(await context.archive.recent(query, limit, context.role), cursor=None)
 
 
-@tool("owner", read_only=True, untrusted=True)
+@tool("owner", read_only=True, untrusted=True, in_pieces=True)
 async def read_history(
     context: Context,
     address: Address,
@@ -75,7 +75,7 @@ async def read_history(
     )
 
 
-@tool("owner", read_only=True, untrusted=True)
+@tool("owner", read_only=True, untrusted=True, in_pieces=True)
 async def search_history(
     context: Context,
     query: Annotated[str, about("Whole words that must all appear, in any case. There are no operators.")],

@@ -87,7 +87,7 @@ class Inbox(Struct, kw_only=True):
     cursor: str | None
 
 
-@tool("runtime", read_only=True, untrusted=True)
+@tool("runtime", read_only=True, untrusted=True, in_pieces=True)
 async def read_inbox(
     context: Context,
     wait_seconds: Annotated[

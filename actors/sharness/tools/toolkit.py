@@ -71,8 +71,17 @@ Logic = Callable[Concatenate[Context, P], Awaitable[R]]
 class Tool(Generic[P, R]):
     """Takes the arguments `P`, and returns an `R`."""
 
-    def __init__(self, logic: Logic[P, R], role: Role, read_only: bool, untrusted: bool) -> None:
+    def __init__(
+        self,
+        logic: Logic[P, R],
+        role: Role,
+        read_only: bool,
+        untrusted: bool,
+        in_pieces: bool = False,
+        latest: bool = False,
+    ) -> None:
         self.logic, self.role, self.read_only, self.untrusted = logic, role, read_only, untrusted
+        self.in_pieces, self.latest = in_pieces, latest
         self.name = logic.__name__
         self.description = " ".join((logic.__doc__ or "").split())
         signature = inspect.signature(logic)
@@ -133,7 +142,16 @@ def _as_meant(name: str, value: Any, kind: str | None) -> Any:
 
 
 def tool(
-    role: Role, *, read_only: bool = False, untrusted: bool = False
+    role: Role,
+    *,
+    read_only: bool = False,
+    untrusted: bool = False,
+    in_pieces: bool = False,
+    latest: bool = False,
 ) -> Callable[[Logic[P, R]], Tool[P, R]]:
-    """Declare a tool. An owner may call either role's. It is `untrusted` if it returns peers' words."""
-    return lambda logic: Tool(logic, role, read_only, untrusted)
+    """Declare a tool. An owner may call either role's. It is `untrusted` if it returns peers' words.
+
+    Two more say how a page that is too long for a host is shortened. With `in_pieces`, one long item may be
+    cut, since `read_piece` can read the rest. With `latest`, a smaller `limit` keeps the end of the list.
+    """
+    return lambda logic: Tool(logic, role, read_only, untrusted, in_pieces, latest)
