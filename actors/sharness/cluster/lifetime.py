@@ -57,6 +57,9 @@ def run_until_signalled(main: Callable[[], Awaitable[object]]) -> bool:
     with suppress(ValueError):  # the usual soft limit is far below the links that an actor may hold
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * limits.LINKS)), hard))
     gc.freeze()  # the modules loaded so far never become garbage, so the collector need not walk them
+    # A conversation that leaves memory is a cycle, which only a full collection frees. At the usual
+    # threshold, hundreds of them would wait for one.
+    gc.set_threshold(*gc.get_threshold()[:2], 1)
     stops = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         stops.append(signal.SIGHUP)
