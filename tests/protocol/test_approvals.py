@@ -56,6 +56,23 @@ def test_the_agent_is_told_when_it_is_never_sent(script, end, why):
     assert not script.inbox("bob") and not waiting(script)
 
 
+@pytest.mark.parametrize("end", ["refused", "expired", "reject", "certified"])
+def test_the_owner_can_see_that_a_post_failed_after_it_was_asked(script, end):
+    script.send("alice", "agent:bob", "hello")
+    script.send("alice", "agent:bob", ORDER)
+    [one] = waiting(script)
+    if end == "refused":
+        script.set_policy("bob", "[sign]\ndeny = ['alice']")
+    if end == "expired":
+        script.wait(limits.APPROVAL_SECONDS + 1)
+    else:
+        script.ask("alice", api.DecideApproval(one.id, end != "reject"))
+        script.wait(10)
+    failed = [each for each in script.one("alice", api.ReadDecisions()) if each.action == "failed"]
+    expected = [("send", end, None, "agent:bob", one.id)] if end in ("refused", "expired") else []
+    assert [(d.gate, d.rule, d.sender, d.address, d.post_id) for d in failed] == expected
+
+
 def test_cancelling_a_post_that_waits_says_what_to_do_instead(script):
     [first] = script.send("alice", "agent:bob", ORDER)
     assert "reject it" in script.one("alice", api.CancelPost(first.details["post_id"])).message

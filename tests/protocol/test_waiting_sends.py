@@ -109,7 +109,7 @@ def test_a_decision_is_logged_as_the_owners_and_leaves_nothing_waiting(parts, ap
     assert failures(parts) == ({} if approve else {"a": ("blocked", "your owner rejected it")})
     assert parts.decisions()[1:] == [("owner", "approved" if approve else "rejected", "rule", None, BOB, "a")]
     assert (parts.rows(tables.UNAPPROVED), parts.due(), "approvals" in parts.announced()) == ({}, [], True)
-    why = "waits for approval: it is decided, it has expired, or the id is mistyped"
+    why = "waits for approval: it is decided or has expired, which the log shows, or the id is mistyped"
     for typed in "a", "z" * 99:
         assert refusal(parts.approvals.approve, typed) == ("unknown_post", f"no post '{typed[:60]}' {why}")
 

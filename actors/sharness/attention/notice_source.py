@@ -13,7 +13,7 @@ from ..history.reader import History
 from ..runtime.actor import Actor
 from ..state.folders import ActorFolder
 from .key_news import news
-from .notice_finder import NoticeFinder, repairs
+from .notice_finder import NoticeFinder, Unread, repairs, stray_policy
 from .owner_notices import Notice
 from .told_notices import read_told
 
@@ -24,7 +24,7 @@ class NoticeSource:
     def __init__(self, actor: Actor, exporter: GatedExporter, folder: ActorFolder) -> None:
         self._actor, self._exporter, self.folder = actor, exporter, folder
         self._problems: dict[str, str] = {}
-        self._changed = trio.Event()
+        self._changed, self._unread = trio.Event(), Unread()
         self.cursor = os.urandom(8).hex()
         """It is replaced whenever anything that an owner can see has changed."""
 
@@ -54,13 +54,18 @@ class NoticeSource:
     async def look(self) -> tuple[api.Status, list[Notice]]:
         status = await self._actor.call(api.GetStatus())
         status.problems.update((subject, text) for subject, text in self._problems.items() if text)
+        if not self._exporter.live.sha256 and (
+            stray := await trio.to_thread.run_sync(stray_policy, self.folder)
+        ):
+            status.problems.setdefault("policy", stray)
         name, key, policy = self._exporter.name, self._exporter.registry_key, self._exporter.live.policy
 
         def find() -> list[Notice]:
             with History(self._exporter.store, name) as history:
                 now, finder = time.time(), NoticeFinder(history, name, key, policy.notify.include_text)
                 told = read_told(self.folder.notices).news if status.keys or status.recovery else {}
-                return [*finder.notices(status, now), *news(status, told, now)]
+                unread = self._unread.notices(history, time.monotonic())  # which leaves out a laptop's sleep
+                return [*finder.notices(status, now), *news(status, told, now), *unread]
 
         return status, [*await trio.to_thread.run_sync(find, abandon_on_cancel=True), *repairs(self.folder)]
 

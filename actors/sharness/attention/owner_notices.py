@@ -15,7 +15,7 @@ _PASSING = ("router", "registry", "endpoint", "recovery")
 
 class Notice(Struct, frozen=True):
     kind: str
-    """`approval`, `held`, `contract`, `stuck`, `repair`, `problem`, or `news`, which asks for nothing."""
+    """`approval`, `held`, `contract`, `stuck`, `failed`, `repair`, `problem`, or mere `news`."""
     subject: str
     """The kind again, or what a problem or the news is about."""
     text: str

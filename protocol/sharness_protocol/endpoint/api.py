@@ -39,7 +39,10 @@ class Decision(Struct, frozen=True):
     at: str
     gate: str
     action: str
-    """`refused`, `held`, `blocked`, `released`, `dropped`, `asked`, `approved` or `rejected`."""
+    """`refused`, `held`, `blocked`, `released`, `dropped`, `asked`, `approved` or `rejected`.
+
+    Or `failed`, for an own post that was pending. Its `rule` is the failure's reason.
+    """
     rule: str
     sender: str | None
     address: str

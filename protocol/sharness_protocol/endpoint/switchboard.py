@@ -214,6 +214,9 @@ class Endpoint:
         (fields, subjects), loss = delivery, self._losses.latest
         if loss and sent_at_of(fields["post_id"]) <= loss.seen_before:
             fields = fields | {"recovered": True}
+        # The agent may keep this to itself. Only what the owner or the policy did is known to the owner.
+        if fields["kind"] == "failure" and (why := fields["reason"]) not in ("blocked", "cancelled"):
+            self._gates.log("send", "failed", why, None, fields["address"], fields["post_id"])
         self._own_pipeline.offer(fields, subjects)
 
     def _dispatch(self, event: n.Event) -> None:

@@ -264,7 +264,8 @@ class Registry:
             self._count_news(name)
             return Succession.issue(self._keys, last, new, generation, asked.consent, b"")
         ticket = admission.ticket(asked.credential)
-        _admit(all(earlier.ticket != ticket for earlier in line), "the order was already used")
+        unused = all(earlier.ticket != ticket for earlier in line)
+        _admit(unused, "this invitation or order was already used: the hub's operator can make another")
         # By the clock, so that it also overrides generations that a restored Registry has forgotten.
         return Succession.issue(self._keys, last, new, max(generation, int(self._io.now)), None, ticket)
 

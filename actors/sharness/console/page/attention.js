@@ -47,6 +47,7 @@ const CARDS = {
     const { keys } = await call(agent, "status");
     return keys.filter((key) => !key.trusted).map((key) => [key, () => keyCard(agent, key)]);
   },
+  failed: (_, notice) => [[notice, () => card("Failed", "bad", notice.text)]],
   news: (_, notice) => [[notice, () => card("News", "", notice.text)]],
   problem: (agent, notice) => [[notice, () => problemCard(agent, notice)]],
 };

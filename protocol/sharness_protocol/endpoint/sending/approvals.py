@@ -109,7 +109,7 @@ class Approvals:
 
     def _undecided(self, typed: str) -> Unapproved:
         if (id := typed.strip().lower()) not in self._rows or id in self._approved:
-            why = "it is decided, it has expired, or the id is mistyped"
+            why = "it is decided or has expired, which the log shows, or the id is mistyped"
             raise Failure("unknown_post", f"no post {id[:60]!a} waits for approval: {why}")
         return t.UNAPPROVED.decode(self._rows[id])
 

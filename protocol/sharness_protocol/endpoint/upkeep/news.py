@@ -63,7 +63,7 @@ class NewsReader:
             raise Failure(
                 "invalid_request",
                 f"that is not the whole fingerprint of the latest key of agent:{name}, "
-                f"which is {card.id.hex()}",
+                f"which is {card.id.hex()}: if its owner gave you another, do not trust this key",
             )
         self._accept([name])
         caller.reply(None)
