@@ -1,6 +1,6 @@
 """What can go wrong, as a program sees it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 _HOW_TO_START = "`sharness up`, or `sharnessd` if it joined a network"
@@ -75,9 +75,13 @@ def refused(url: str, status: int) -> ConnectError:
     return ConnectError("invalid_url", f"{url} answers HTTP {status}: take the URL from cluster.json")
 
 
-def bearer(token: str) -> str:
+Token = str | Callable[[], str]
+"""A function is called for each new connection, so that a rotated token is picked up."""
+
+
+def bearer(token: Token) -> str:
     """The Authorization header for a token, as read from its file or pasted."""
-    token = token.strip()
+    token = (token() if callable(token) else token).strip()
     if not (token and token.isascii() and token.isprintable()):
         raise ConnectError("unauthorized", "that is not a token: pass the contents of the token file")
     return f"Bearer {token}"

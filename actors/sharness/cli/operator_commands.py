@@ -54,7 +54,7 @@ def rotate_token(
         if not (agents := list(folder.agents())):
             raise ClusterError(f"there is no agent in {folder.path}: give its folder with --dir")
         path = folder.agent(choose_agent(name, agents)).token(kind)
-        advice = "The old one no longer works."
+        advice = "The old one no longer works: give the new one to any host or program that has a copy."
     files.write(path, os.urandom(32).hex().encode())
     time.sleep(limits.TOKEN_FILE_CACHE)  # so that the old token is dead once this command returns
     print(printable(f"The new {kind} token is in {path}. {advice}"))

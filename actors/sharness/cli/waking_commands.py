@@ -193,7 +193,9 @@ def _run_as(name: str, agent: Agent, main: Callable[[HarnessEndpoint], Awaitable
     from ..cluster.lifetime import run_until_signalled
 
     async def attached() -> None:
-        async with connect(agent.ws_url, token=agent.runtime_token, wait=limits.BRIDGE_PATIENCE) as endpoint:
+        async with connect(
+            agent.ws_url, token=lambda: agent.runtime_token, wait=limits.BRIDGE_PATIENCE
+        ) as endpoint:
             await main(endpoint)
 
     try:

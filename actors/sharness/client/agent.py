@@ -184,8 +184,7 @@ class _Backlog:
             reason = str(given_up) or "the handler set it aside"
         await self._insist(lambda failed: failed.set_aside(reason), delivery)
         logging.getLogger("sharness").warning(
-            "delivery %s in %s was set aside, and `sharness held` lists it: %.500s",
-            delivery.delivery_id,
+            "a delivery in %s was set aside, and `sharness held` lists it: %.500s",
             delivery.address,
             printable(reason),
         )

@@ -5,14 +5,16 @@ from contextlib import asynccontextmanager
 
 import anyio
 
+from ..errors import Token
 from .agent import plain_task_group
 from .interface import HarnessEndpoint
 
 
 @asynccontextmanager
-async def connect(ws_url: str, *, token: str, wait: float = 0) -> AsyncIterator[HarnessEndpoint]:
+async def connect(ws_url: str, *, token: Token, wait: float = 0) -> AsyncIterator[HarnessEndpoint]:
     """Attach to an endpoint for the length of the block, reconnecting whenever it restarts.
 
+    `token` may be a function that reads it, which lets the client outlive `sharness rotate-token`.
     Raises `ConnectError` if it refuses the token, or is not running within `wait` seconds.
     """
     from .dial import Dialer  # simulated agents and CLI commands need no websocket library

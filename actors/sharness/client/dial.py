@@ -14,7 +14,7 @@ from websockets.uri import parse_uri
 
 from sharness_protocol.core import limits
 
-from ..errors import ConnectError, bearer, not_running, refused
+from ..errors import ConnectError, Token, bearer, not_running, refused
 from .framing import Closed, FramedSocket
 
 _ENDED = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
@@ -68,8 +68,8 @@ class Socket(FramedSocket):
 
 
 class Dialer:
-    def __init__(self, url: str, token: str) -> None:
-        self.url, self._authorization = url.strip(), bearer(token)
+    def __init__(self, url: str, token: Token) -> None:
+        self.url, self._token = url.strip(), token
         try:
             self._uri = parse_uri(self.url)
         except (InvalidURI, ValueError):
@@ -91,6 +91,7 @@ class Dialer:
 
     async def _attempt(self) -> Socket:
         uri, protocol = self._uri, ClientProtocol(self._uri, max_size=None)
+        authorization = bearer(self._token)
         with suppress(Closed, *_ENDED), anyio.fail_after(limits.HANDSHAKE_TIMEOUT):
             stream: ByteStream = await (
                 anyio.connect_tcp(uri.host, uri.port, tls=True)
@@ -99,7 +100,7 @@ class Dialer:
             )
             async with closed_on_error(Socket(protocol, stream)) as socket:
                 greeting = protocol.connect()
-                greeting.headers["Authorization"] = self._authorization
+                greeting.headers["Authorization"] = authorization
                 protocol.send_request(greeting)
                 response = await socket.handshake()
                 assert isinstance(response, Response)

@@ -10,7 +10,7 @@ import msgspec
 from sharness_protocol.communication.content import Part
 from sharness_protocol.core import limits
 
-from ..errors import EndpointError, bearer, not_running, refused
+from ..errors import EndpointError, Token, bearer, not_running, refused
 from .transfers import Take, Transfers
 
 if TYPE_CHECKING:
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 
 class HttpFiles(Transfers):
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: Token) -> None:
         """`url` is the endpoint's `ws_url` or `mcp_url`."""
         parts = urlsplit(url.strip())
         beside = parts.path.rstrip("/").rpartition("/")[0]
         self._files_url = f"{parts.scheme.replace('ws', 'http')}://{parts.netloc}{beside}/files"
-        self._authorization = {"Authorization": bearer(token)}
+        self._token = token
 
     async def _put(self, pieces: Iterator[bytes], part: Part) -> Part:
         headers, query = {"Content-Type": part["media_type"]}, {"name": part["name"]}
@@ -41,14 +41,12 @@ class HttpFiles(Transfers):
     ) -> AsyncIterator["Response"]:
         import httpx2  # slow to import, and most agents send no file
 
-        url = self._files_url
+        url, headers = self._files_url, {"Authorization": bearer(self._token)} | headers
         tls = url.startswith("https")  # loading the system's certificates takes longer than a small file
         try:
             async with (
                 httpx2.AsyncClient(trust_env=False, verify=tls, timeout=limits.TOOL_DEADLINE) as client,
-                client.stream(
-                    method, url + path, headers=self._authorization | headers, **request
-                ) as response,
+                client.stream(method, url + path, headers=headers, **request) as response,
             ):
                 if response.status_code == 200:
                     yield response

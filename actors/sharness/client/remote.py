@@ -18,7 +18,7 @@ from sharness_protocol.communication.content import parse_content
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
-from ..errors import ConnectError, EndpointError, SendError
+from ..errors import ConnectError, EndpointError, SendError, Token
 from .dial import Dialer, Message, Socket, request
 from .framing import Closed
 from .http_files import HttpFiles
@@ -49,7 +49,7 @@ class _Call:
 
 
 class RemoteEndpoint(HttpFiles):
-    def __init__(self, dialer: Dialer, token: str) -> None:
+    def __init__(self, dialer: Dialer, token: Token) -> None:
         super().__init__(dialer.url, token)
         self._dialer = dialer
         self._key_prefix = os.urandom(12).hex()
