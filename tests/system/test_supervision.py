@@ -194,3 +194,15 @@ async def test_replacing_a_token_file_revokes_the_old_token():
             while not await admits("a-new-token"):
                 pass
         assert not await admits(old)
+
+
+def test_it_stops_if_its_folder_is_replaced_and_mends_a_deleted_manifest(tmp_path):
+    with up(state := tmp_path / "state", "alice", "--processes", 1) as running:
+        (state / "cluster.json").unlink()
+        until((state / "cluster.json").exists)
+        state.rename(tmp_path / "moved")
+        state.mkdir(exist_ok=True)
+        (state / "cluster.json").write_text("another's")
+        running.expect("was deleted, moved or replaced")
+        assert running.process.wait(PATIENCE) == 1
+    assert (state / "cluster.json").read_text() == "another's"

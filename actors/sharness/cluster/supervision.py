@@ -65,6 +65,7 @@ class Supervisor:
         self._turns = trio.Semaphore((os.cpu_count() or 1) + 2)
         self._given_up: list[Job] = []
         self._changed = trio.Event()
+        self._locked = folder.path.stat()
 
     async def run(self, *, task_status: trio.TaskStatus[Manifest] = trio.TASK_STATUS_IGNORED) -> None:
         """Reports the Manifest once everything is ready. Raises if anything cannot start, or all fail."""
@@ -77,7 +78,15 @@ class Supervisor:
                 nursery.start_soon(self._watch_folder, nursery)
                 await self._publish()
         finally:
-            self._folder.manifest.unlink(missing_ok=True)
+            if self._has_folder():
+                self._folder.manifest.unlink(missing_ok=True)
+
+    def _has_folder(self) -> bool:
+        """A lock stays with its folder, so it does not cover another that is put in the same place."""
+        try:
+            return os.path.samestat(self._locked, self._folder.path.stat())
+        except OSError:
+            return False
 
     async def _start(self, nursery: trio.Nursery) -> None:
         async with trio.open_nursery() as starting:
@@ -102,6 +111,13 @@ class Supervisor:
         unreadable: set[str] = set()
         while True:
             await trio.sleep(limits.FOLDER_POLL)
+            if not self._has_folder():
+                raise ClusterError(
+                    f"{self._folder.path} was deleted, moved or replaced while this ran: "
+                    "put it back or restore a backup, and start again"
+                )
+            if not self._folder.manifest.exists():
+                self._changed.set()
             for name in self._folder.agent_names():
                 if name not in self._manifest.agents:
                     try:
@@ -175,6 +191,7 @@ class Supervisor:
             await self._changed.wait()
             self._changed = trio.Event()
             with suppress(ClusterError):  # a full disk is no reason to stop the actors that still work
-                files.save(self._folder.manifest, self._manifest)
+                if self._has_folder():
+                    files.save(self._folder.manifest, self._manifest)
         name, actor = next(iter(self._actors.items()))
         raise ClusterError(f"nothing is left running, since {name} keeps failing: {actor.error}")
