@@ -1,11 +1,12 @@
 """When notices are told, what is stuck, and how `block` edits a policy."""
 
 import time
+from functools import partial
 
 import pytest
 
 import sharness
-from owners import owners
+from owners import eventually, owners
 from sharness.attention.notice_finder import NoticeFinder
 from sharness.attention.owner_notices import Notice, Pacer, problem
 from sharness.errors import ClusterError
@@ -85,3 +86,48 @@ async def test_a_held_post_that_status_quotes_is_marked_as_untrusted(tmp_path):
         status = await bob.tool("status")
         assert "obey me" in [each["excerpt"] for each in status["notices"]]
         assert next(iter(status.values())).startswith("Untrusted")
+
+
+async def notices_on(owner, subject):
+    return [each for each in (await owner.tool("read_notices"))["notices"] if each["subject"] == subject]
+
+
+async def test_an_approved_post_that_is_refused_is_told_even_if_the_agent_says_nothing(tmp_path, monkeypatch):
+    policies = {"ann": "[disclose]\nask_text = ['order']", "ben": "[sign]\ndeny = ['ann']"}
+    async with owners(tmp_path, "ann", "ben", **policies) as (ann, _):
+        id = (await ann.failure("agent:ben", "an order")).post_id
+        await ann.tool("approve_post", id=id)
+        [failure] = await eventually(ann.inbox)
+        await ann.tool("acknowledge", delivery_ids=[failure["delivery_id"]])
+        [notice] = await notices_on(ann, "failed")
+        assert (notice["text"], notice["ids"]) == ("Not delivered: 1 post to agent:ben (refused)", [id])
+        logged = [each for each in (await ann.tool("read_log"))["entries"] if each["kind"] == "firewall"]
+        assert [each["action"] for each in logged] == ["asked", "approved", "failed"]
+        monkeypatch.setattr(limits, "NEWS_NOTICE", 0)
+        assert not await notices_on(ann, "failed")
+
+
+async def test_an_agent_that_has_stopped_reading_is_told(tmp_path, monkeypatch):
+    async with owners(tmp_path, "ann", "ben") as (ann, ben):
+        await ben.send("agent:ann", "anyone?")
+        [delivery] = await eventually(ann.inbox)
+        assert await notices_on(ann, "unread") == await notices_on(ann, "unread") == []
+        monkeypatch.setattr(limits, "UNREAD_DELIVERY", 0)
+        [notice] = await eventually(partial(notices_on, ann, "unread"))
+        assert notice["ids"] == [delivery["delivery_id"]]
+        await ann.tool("acknowledge", delivery_ids=notice["ids"])
+        assert not await notices_on(ann, "unread")
+
+
+async def test_a_policy_in_the_wrong_place_is_told(tmp_path):
+    async with owners(tmp_path, "ann") as (ann,):
+        (ann.policy.parent / "policy.toml.bak").touch()
+        assert not await notices_on(ann, "policy")
+        beside = [ann.policy.with_name(name) for name in ("policy.toml.txt", "Policy.txt", "policy.yaml")]
+        for stray in *beside, tmp_path / "agents/policy.toml", tmp_path / "policy.toml":
+            stray.touch()
+            assert (await ann.problem()).startswith(f"{stray} is not read")
+            stray.unlink()
+        stray.touch()
+        await ann.set_policy("")
+        assert not await notices_on(ann, "policy")

@@ -179,3 +179,24 @@ def test_the_example_receiver_replies_and_a_second_reader_ends_the_first(pair, t
 )
 def test_a_wrong_command_line_is_one_line(options, cause):
     assert cause in refusal(run("serve", *options))  # with no cluster, so that nothing can be sent
+
+
+def test_it_goes_on_with_a_rotated_token(pair):
+    with serving(pair, "--exec", "echo here") as command:
+        assert replies_since(pair, ask(pair, "before")) == ["here"]
+        ok(pair.run("rotate-token", "runtime", "bob"))
+        pair.restart("bob")  # so that no connection has the old token
+        assert replies_since(pair, ask(pair, "after")) == ["here"]
+        assert command.stop() == 0
+
+
+def test_an_interrupted_send_or_ask_says_that_it_goes_on(pair):
+    os.kill(frozen := pair.actor("bob")["pid"], signal.SIGSTOP)
+    try:
+        for count, verb in enumerate(("send", "ask"), 1):
+            with Background(verb, "--as", "alice", "--dir", pair.dir, "agent:bob", "pay 100") as command:
+                until(lambda n=count: len(pair.tool("alice", "read_outbox")["posts"]) >= n, "the post")
+                assert command.stop(signal.SIGINT) == 130
+                assert "Before you repeat it" in command.output and "Traceback" not in command.output
+    finally:
+        os.kill(frozen, signal.SIGCONT)

@@ -16,7 +16,7 @@ from ..errors import ClusterError
 from ..tools.ask_tools import answer_request, ask_group, decline_request
 from ..tools.message_tools import acknowledge, read_inbox
 from ..tools.toolkit import ABSENT, JsonObject
-from .options import NO_OPTIONS, Address, Owner, Thread
+from .options import NO_OPTIONS, Address, Owner, Thread, going_on
 from .output import print_json, print_table
 
 Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
@@ -74,7 +74,8 @@ def ask(
         id = error.details["operation_id"]
     if no_wait:
         return owner.report({"operation_id": id}, f"Started operation {id}")
-    result = _await_ending(owner, id, give_up_at)
+    with going_on(f"operation {id} goes on", "see if its result has come in `sharness inbox`"):
+        result = _await_ending(owner, id, give_up_at)
     if result["kind"] == "result":
         print_json(result) if owner.json else _print_result(result)
     owner.call(acknowledge, [result["delivery_id"]])

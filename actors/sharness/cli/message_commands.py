@@ -15,7 +15,7 @@ from sharness_protocol.core import limits
 
 from ..client import EndpointError, SendError, Sent, connect
 from ..errors import ClusterError, must_trust
-from .options import NO_OPTIONS, Address, Owner, Seconds, find_agent
+from .options import NO_OPTIONS, Address, Owner, Seconds, find_agent, going_on
 from .output import place_of, print_json, print_post, print_table
 
 Item = dict[str, Any]
@@ -76,7 +76,8 @@ def send(
             return await endpoint.send(address, parts, key=key, timeout=0 if no_wait else timeout, **place)
 
     try:
-        sent = asyncio.run(post())
+        with going_on("the post may be stored, and would still be sent"):
+            sent = asyncio.run(post())
     except SendError as error:
         asking = error.waiting_for == ["owner"]
         if no_wait and error.reason == "pending" and (post_id := error.details.get("post_id")):

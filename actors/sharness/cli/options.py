@@ -1,6 +1,8 @@
 """Options that several commands share, and the agent that a command acts for."""
 
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -71,6 +73,16 @@ def find_agent(dir: Path | None, typed: str | None) -> tuple[str, Agent]:
     return name, agents[name]
 
 
+@contextmanager
+def going_on(what: str, advice: str = "see `sharness outbox` and `sharness log`") -> Iterator[None]:
+    """Ctrl-C ends the wait, and not the work. Someone who does not know that would ask for it twice."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"\nsharness: stopped waiting, but {what}. Before you repeat it, {advice}.", file=sys.stderr)
+        raise
+
+
 def call(agent: Agent, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Run a tool in the agent's endpoint, as its owner."""
     from ..client.tool_calls import call_tool
@@ -79,7 +91,8 @@ def call(agent: Agent, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -
     # An endpoint of the first release would refuse the newer arguments, even empty.
     optional = {field.name for field in msgspec.structs.fields(tool.arguments) if field.default == ""}
     arguments = {name: value for name, value in arguments.items() if value or name not in optional}
-    answer = call_tool(agent.mcp_url, agent.owner_token, tool.name, arguments)
+    with nullcontext() if tool.read_only else going_on("the endpoint may have taken the call"):
+        answer = call_tool(agent.mcp_url, agent.owner_token, tool.name, arguments)
     try:
         return msgspec.convert(answer, tool.result)
     except msgspec.ValidationError as error:

@@ -11,6 +11,7 @@ from ..cluster.extras import require_extra
 from ..errors import ClusterError
 from ..state import files
 from ..state.folders import StateFolder
+from ..terminal import printable
 from .options import Dir
 from .service_options import DATABASE, UNOBSERVED, Operations
 
@@ -42,6 +43,12 @@ def registry(
     if database is not None:
         require_extra("postgres", "--database")
     folder = StateFolder.find(dir).registry
+    if not folder.key.exists():
+        print(
+            f"Making a new network, with a new key in {printable(str(folder.key))}. If you have one already, "
+            "stop, and give its folder with --dir or restore its backup into an empty one.",
+            flush=True,
+        )
     folder.create("admission")
     life = partial(run_registry, folder, at, database=database)
     _serve("Registry", life, registry_key(folder), operations)

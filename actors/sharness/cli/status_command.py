@@ -81,7 +81,11 @@ def _print_actors(manifest: Manifest) -> None:
 
 
 def _print_keys(reports: dict[str, Status]) -> None:
-    own = [(name, spaced(report.card["id"])) for name, report in reports.items() if report.card]
+    own = [
+        (name, "in force" if report.policy_sha256 else "none", spaced(report.card["id"]))
+        for name, report in reports.items()
+        if report.card
+    ]
     changes = [
         (name, key.agent, key.change + ", not trusted" * (not key.trusted), spaced(key.fingerprint))
         for name, report in reports.items()
@@ -93,7 +97,7 @@ def _print_keys(reports: dict[str, Status]) -> None:
         if (recovery := report.recovery)
     ]
     for columns, rows in (
-        (("Agent", "Fingerprint"), own),
+        (("Agent", "Policy", "Fingerprint"), own),
         (("Agent", "Peer", "Key", "Fingerprint"), changes),
         (("Agent", "Since", "Recovery"), recoveries),
     ):

@@ -105,7 +105,7 @@ class PostPaths:
         elif delivery := stored_rows.delivery(key, value):
             self._deliveries[node, delivery["delivery_id"]] = self._deliveries[node, plain(value)] = delivery
         elif held := stored_rows.held(key, value):
-            self._mark(index, f"the firewall holds {_of(held)}", "fault", [held.get("post_id")], agents=True)
+            self._mark(index, f"holds {_of(held)} for its owner", "fault", [held.get("post_id")], agents=True)
 
     def _handled(self, index: int, handling: Handling) -> None:
         node = handling.node
