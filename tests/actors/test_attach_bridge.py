@@ -25,7 +25,7 @@ class Scripted(_Bridge):
     def __init__(self, *outcomes):
         self.outcomes, self.calls = list(outcomes), []
 
-    def _once(self, tool, arguments):
+    def _once(self, hang_up, tool, arguments):
         self.calls.append(arguments)
         outcome = self.outcomes.pop(0) if len(self.outcomes) > 1 else self.outcomes[0]
         if isinstance(outcome, Exception):

@@ -2,19 +2,26 @@
 
 import time
 from functools import partial
+from unittest.mock import patch
 
+import httpx2
 import pytest
+import trio
 
 import sharness
+from attached import rpc
 from owners import eventually, owners
+from sharness.attach.mcp_stdio import _Bridge
 from sharness.attention.notice_finder import NoticeFinder
 from sharness.attention.owner_notices import Notice, Pacer, problem
 from sharness.errors import ClusterError
 from sharness.history.reader import History
 from sharness.policy_io.editing import set_blocked
 from sharness.policy_io.owner_files import read_policy
+from sharness.tools.table import TOOLS
 from sharness_protocol.core import limits
 from sharness_protocol.endpoint import api
+from sharness_protocol.endpoint.sending.receipts import Receipts
 
 
 def held(newest):
@@ -131,3 +138,56 @@ async def test_a_policy_in_the_wrong_place_is_told(tmp_path):
         stray.touch()
         await ann.set_policy("")
         assert not await notices_on(ann, "policy")
+
+
+async def leave_a_websocket(ann):
+    async with sharness.connect(ann.entry.ws_url, token=ann.entry.runtime_token) as endpoint:
+        await endpoint.send("agent:ben", "hello")
+
+
+async def leave_a_post(path, body, ann):
+    headers = {"Authorization": f"Bearer {ann.entry.runtime_token}", "Accept": "application/json"}
+    async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:
+        await client.post(ann.entry.mcp_url.replace("/mcp", path), json=body, headers=headers)
+
+
+async def leave_the_bridge(ann):
+    await _Bridge(lambda: ann.entry, None).call(TOOLS["send_message"], HELLO)
+
+
+HELLO = {"to": "agent:ben", "text": "hello"}
+WAYS_TO_LEAVE = {
+    "ws": leave_a_websocket,
+    "tools": partial(leave_a_post, "/tools/send_message", HELLO),
+    "mcp": partial(leave_a_post, "/mcp", rpc(1, "tools/call", name="send_message", arguments=HELLO)),
+    "stdio": leave_the_bridge,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_LEAVE)
+async def test_a_post_that_fails_after_its_caller_has_left_is_told(tmp_path, way):
+    async with sharness.open_cluster(["ann", "ben"], tmp_path):
+        pass
+    (tmp_path / "agents/ben").rename(tmp_path / "away")
+    async with owners(tmp_path, "ann") as (ann,):
+
+        async def unsent():
+            return (await ann.tool("read_outbox"))["posts"]
+
+        with patch.object(Receipts, "stop_waiting", autospec=True, side_effect=Receipts.stop_waiting) as told:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(WAYS_TO_LEAVE[way], ann)
+                [post] = await eventually(unsent)
+                nursery.cancel_scope.cancel()
+            with trio.fail_after(limits.TOOL_WAIT / 2):  # after that the send would time out anyway
+                while not told.called:
+                    await trio.sleep(0.02)
+        (tmp_path / "away/policy.toml").write_text("[sign]\ndeny = ['ann']")
+        (tmp_path / "away").rename(tmp_path / "agents/ben")
+        [failure] = await eventually(ann.inbox)
+        assert (failure["kind"], failure["reason"], failure["post_id"]) == (
+            "failure",
+            "refused",
+            post["post_id"],
+        )
+        assert (await notices_on(ann, "failed"))[0]["ids"] == [post["post_id"]]

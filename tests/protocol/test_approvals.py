@@ -125,3 +125,26 @@ def test_reading_in_turn_finds_a_friend_behind_a_flood(script):
         "flood 2",
         "flood 3",
     ]
+
+
+@pytest.mark.parametrize("leaves", ["never", "at once", "later", "another"])
+def test_a_failure_becomes_a_delivery_once_its_caller_has_gone(script, leaves):
+    script.send("alice", "agent:bob", "hello")
+    script.set_policy("bob", "[sign]\ndeny = ['alice']")
+    script.crash("bob")
+    leave = api.StopWaiting([len(script._replies) + 99 * (leaves == "another")])
+    script.ask("alice", api.SendPost("agent:bob", "anyone?", timeout=300), *[leave] * (leaves == "at once"))
+    if leaves in ("later", "another"):
+        assert script.ask("alice", leave) == [None]
+    script.start("bob")
+    script.wait(60)
+    told = [each["reason"] for each in script.inbox("alice")], script.decisions("alice")
+    gone = leaves in ("at once", "later")
+    assert told == ((["refused"], [("send", "failed", "refused")]) if gone else ([], []))
+
+
+@pytest.mark.parametrize(("text", "logged"), [("hello", ["unknown_agent"]), (ORDER, [])])
+def test_a_send_that_is_turned_down_after_its_caller_has_gone_is_logged(script, text, logged):
+    to = "agent:nobody" if logged else "agent:bob"
+    script.ask("alice", api.SendPost(to, text), api.StopWaiting([len(script._replies)]))
+    assert [rule for _, action, rule in script.decisions("alice") if action == "failed"] == logged

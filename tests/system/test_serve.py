@@ -198,5 +198,7 @@ def test_an_interrupted_send_or_ask_says_that_it_goes_on(pair):
                 until(lambda n=count: len(pair.tool("alice", "read_outbox")["posts"]) >= n, "the post")
                 assert command.stop(signal.SIGINT) == 130
                 assert "Before you repeat it" in command.output and "Traceback" not in command.output
+        started = pair.run("ask", "--as", "alice", "agent:bob", "anyone?", "--no-wait")
+        assert "Started operation" in ok(started) and "still waiting for agent:bob" in started.stderr
     finally:
         os.kill(frozen, signal.SIGCONT)

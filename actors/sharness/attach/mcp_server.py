@@ -100,7 +100,8 @@ class _Handlers:
         )
         try:
             tool = find_tool(offer, params.name)
-            result = await (self._call(tool, arguments) if whole else fitted(self._call, tool, arguments))
+            work = partial(self._call if whole else partial(fitted, self._call), tool, arguments)
+            result = await (work() if context.request is None else _while_connected(context.request, work))
         except Failure as failure:
             if params.name not in offer and not _is_call_tool(context.request):
                 raise MCPError(types.INVALID_PARAMS, failure.message, {"reason": failure.reason}) from None
@@ -137,6 +138,25 @@ class _Handlers:
             raise MCPError(types.INTERNAL_ERROR, failure.message, {"reason": failure.reason}) from None
         contents = types.TextResourceContents(uri=INBOX, mime_type=_JSON, text=text)
         return types.ReadResourceResult(contents=[contents])
+
+
+async def _while_connected(request: Any, work: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
+    """The SDK would run a call to its end, and drop its failure, though the host had gone."""
+
+    async def give_up_with_the_caller() -> None:
+        await request.receive()  # after the body, only a disconnection can come
+        nursery.cancel_scope.cancel()
+
+    failure = Failure("interrupted", "the host has gone")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(give_up_with_the_caller)
+        try:
+            return await work()
+        except Failure as raised:
+            failure = raised
+        finally:
+            nursery.cancel_scope.cancel()
+    raise failure
 
 
 def _is_call_tool(request: Any) -> bool:

@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Res
 from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
-from ..client.tool_calls import ToolError, Unanswered, call_tool
+from ..client.tool_calls import ToolError, Unanswered, call_until
 from ..errors import ENDPOINT_IS_DOWN, ClusterError
 from ..policy_io.owner_files import read_policy
 from ..state.manifest import Agent
@@ -77,9 +77,10 @@ class _Bridge:
                     wait = min(parsed["wait_seconds"], limits.TOOL_WAIT)
                     again["wait_seconds"] = max(0, started + wait - trio.current_time())
                 try:
-                    return await trio.to_thread.run_sync(
-                        self._once, tool.name, arguments | again, abandon_on_cancel=True
-                    )
+                    with ExitStack() as hang_up:
+                        return await trio.to_thread.run_sync(
+                            self._once, hang_up, tool.name, arguments | again, abandon_on_cancel=True
+                        )
                 except (ClusterError, Unanswered) as error:
                     problem = str(error)
                     taken |= isinstance(error, Unanswered) and error.reason == "interrupted"
@@ -98,9 +99,9 @@ class _Bridge:
                 raise Failure("unavailable", ENDPOINT_IS_DOWN)
         raise Failure("interrupted", "the endpoint did not answer, and may have taken the call", **key)
 
-    def _once(self, tool: str, arguments: JsonObject) -> JsonObject:
+    def _once(self, hang_up: ExitStack, tool: str, arguments: JsonObject) -> JsonObject:
         agent = self._find()
-        return call_tool(agent.mcp_url, agent.runtime_token, tool, arguments)
+        return call_until(hang_up, agent.mcp_url, agent.runtime_token, tool, arguments)
 
     async def listen(
         self, context: Any, params: types.SubscriptionsListenRequestParams

@@ -107,7 +107,7 @@ class _Session:
         self._server, self._actor, self._channel, self._pass = server, server.actor, channel, admitted
         self._outgoing: deque[bytes] = deque()
         self._outgoing_bytes = 0
-        self._in_flight = 0
+        self._in_flight: set[int] = set()  # the ids of its Requests
         self._writer = trio.lowlevel.ParkingLot()
         self._held_back = trio.lowlevel.ParkingLot()
         self._ending: tuple[CloseCode, str] | None = None
@@ -121,6 +121,7 @@ class _Session:
                 self._nursery.cancel_scope.cancel()
         finally:
             self._end(_STOPPED)  # answers that come later are dropped
+            self._actor.stop_waiting(self._in_flight)
             if self._server.subscription and self._server.subscription.session is self:
                 self._server.subscription = None
 
@@ -199,17 +200,19 @@ class _Session:
         except msgspec.ValidationError as error:
             problem = f"bad params for {call.method}: {error!s:.300}"
             return self._reject(call.id, _INVALID_PARAMS, problem, _reason(call))
-        if self._in_flight >= limits.ATTACH_REQUESTS:
-            problem = f"{self._in_flight} requests are unanswered: try again shortly"
+        if len(self._in_flight) >= limits.ATTACH_REQUESTS:
+            problem = f"{len(self._in_flight)} requests are unanswered: try again shortly"
             return self._reject(call.id, _FAILED, problem, "overloaded")
         if isinstance(body, _Subscribe):
             return self._subscribe(call.id, body)
-        self._in_flight += 1
-        self._actor.submit(body, partial(self._finish, call.id))
+        self._in_flight.add(request := self._actor.next_request)
+        self._actor.submit(body, partial(self._finish, request, call.id))
+        if call.id is UNSET:  # a notification gets no answer
+            self._actor.stop_waiting([request])
 
-    def _finish(self, request: _Id, result: object) -> None:
-        self._in_flight -= 1
-        self._respond(request, result)
+    def _finish(self, request: int, id: _Id, result: object) -> None:
+        self._in_flight.remove(request)
+        self._respond(id, result)
 
     def _respond(self, request: _Id, result: object) -> None:
         if not isinstance(result, Failure):

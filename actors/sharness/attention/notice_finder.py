@@ -89,7 +89,7 @@ class NoticeFinder:
             newest = failed[: limits.NOTICE_ITEMS]
             addresses, ids = (
                 _distinct(each.address for each in newest),
-                [str(each.post_id) for each in newest],
+                [each.post_id or each.at for each in newest],
             )
             reasons = ", ".join(_distinct(each.rule for each in newest))
             text = f"Not delivered: {_posts(len(failed))} to {_some(addresses)} ({reasons})"

@@ -1,5 +1,6 @@
 """Commands that ask a group, and answer or decline a request."""
 
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +11,12 @@ from cyclopts import Parameter
 
 from sharness_protocol.core import limits
 
-from ..client import EndpointError
-from ..client.asking import failed, overdue
+from ..client import EndpointError, Sent, connect
+from ..client.asking import failed, operation, overdue
 from ..errors import ClusterError
-from ..tools.ask_tools import answer_request, ask_group, decline_request
-from ..tools.message_tools import acknowledge, read_inbox
+from ..terminal import printable
+from ..tools.ask_tools import answer_request, decline_request
+from ..tools.message_tools import acknowledge, place, read_inbox
 from ..tools.toolkit import ABSENT, JsonObject
 from .options import NO_OPTIONS, Address, Owner, Thread, going_on
 from .output import print_json, print_table
@@ -63,15 +65,27 @@ def ask(
     no_wait
         Print the operation's id, and leave its result to the inbox.
     """
-    give_up_at = time.monotonic() + deadline + limits.ASK_GRACE
-    form = kind or "", deadline, _schema(schema), reduce or ""
+    import asyncio
+
+    give_up_at, (_, agent) = time.monotonic() + deadline + limits.ASK_GRACE, owner.found
+    params = {
+        "operation": operation(kind, deadline, _schema(schema), reduce, sealed, include_self),
+        **place(thread),
+    }
+
+    async def post() -> Sent:
+        async with connect(agent.ws_url, token=agent.runtime_token) as endpoint:
+            return await endpoint.send(address, text, key=key or None, timeout=limits.ASK_START, **params)
+
     try:
-        sent = owner.call(ask_group, address, text, *form, sealed, include_self, key or "", thread)
+        with going_on("the request may be stored, and would still be sent"):
+            sent = asyncio.run(post())
         id = sent.operation_id or sent.post_id
     except EndpointError as error:
         if error.reason != "pending":
             raise
         id = error.details["operation_id"]
+        print(printable(f"sharness: {error.message}"), file=sys.stderr)
     if no_wait:
         return owner.report({"operation_id": id}, f"Started operation {id}")
     with going_on(f"operation {id} goes on", "see if its result has come in `sharness inbox`"):

@@ -4,6 +4,7 @@ Every request is safe to repeat: a send has a key, and the others are harmless t
 from a lost connection is just writing the unanswered requests again, in their first order.
 """
 
+import logging
 import math
 import os
 from collections import deque
@@ -19,6 +20,7 @@ from sharness_protocol.core import limits
 from sharness_protocol.core.failures import Failure
 
 from ..errors import ConnectError, EndpointError, SendError, Token
+from ..terminal import printable
 from .dial import Dialer, Message, Socket, request
 from .framing import Closed
 from .http_files import HttpFiles
@@ -229,3 +231,6 @@ class RemoteEndpoint(HttpFiles):
                 )
             del self._calls[number]
             call.done.set()
+        elif message.error and message.error.data.get("reason") != "pending":
+            why = printable(message.error.message)
+            logging.getLogger("sharness").warning("a send failed after its caller had left: %.500s", why)

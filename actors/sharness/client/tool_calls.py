@@ -1,8 +1,9 @@
 """Calls one tool of an endpoint, with no event loop."""
 
 import json
+import socket
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection, HTTPException
 from typing import Any
 from urllib.parse import SplitResult, quote, urlsplit
@@ -26,8 +27,15 @@ def call_tool(
     mcp_url: str, token: str, name: str, arguments: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """Return the tool's structured result, or raise `ToolError`. This blocks the thread."""
+    return call_until(None, mcp_url, token, name, arguments)
+
+
+def call_until(
+    hang_up: ExitStack | None, mcp_url: str, token: str, name: str, arguments: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """The same, but another thread can end it by closing `hang_up`. The endpoint then knows nobody waits."""
     try:
-        status, answer = _post(mcp_url, token, dict(arguments or {}), tool=name)
+        status, answer = _post(mcp_url, token, dict(arguments or {}), name, hang_up)
     except Unanswered as error:
         if error.reason != "invalid_url":
             raise
@@ -50,6 +58,11 @@ def _result(answer: dict[str, Any], *, failed: bool) -> dict[str, Any]:
     return answer
 
 
+def _shut(connection: socket.socket) -> None:
+    with suppress(OSError):  # it has ended by itself
+        connection.shutdown(socket.SHUT_RDWR)
+
+
 def _split(url: str) -> SplitResult:
     with suppress(ValueError):
         parts = urlsplit(url.strip())
@@ -59,7 +72,9 @@ def _split(url: str) -> SplitResult:
     raise Unanswered("invalid_url", f"{url!r} is not an MCP URL, such as http://127.0.0.1:PORT/mcp")
 
 
-def _post(url: str, token: str, message: object, tool: str | None = None) -> tuple[int, dict[str, Any]]:
+def _post(
+    url: str, token: str, message: object, tool: str | None = None, hang_up: ExitStack | None = None
+) -> tuple[int, dict[str, Any]]:
     """Post to the `tool`'s own route, which is beside `url`, or else to `url` itself."""
     parts = _split(url)
     try:
@@ -77,6 +92,8 @@ def _post(url: str, token: str, message: object, tool: str | None = None) -> tup
             headers = {"Authorization": bearer(token), "Content-Type": _JSON, "Accept": _JSON}
             connection.connect()
             connected = True
+            if hang_up is not None:
+                hang_up.callback(_shut, connection.sock)
             with suppress(ConnectionError):  # a refusal can come before a long body is sent
                 connection.request("POST", path, body, headers)
             response = connection.getresponse()

@@ -9,9 +9,8 @@ import heapq
 import os
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import trio
@@ -19,7 +18,14 @@ import trio
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
 from sharness_protocol.core.failures import Failure
-from sharness_protocol.endpoint.api import Call, Result
+from sharness_protocol.endpoint.api import (
+    Call,
+    DecideContract,
+    ProposeContract,
+    Result,
+    SendPost,
+    StopWaiting,
+)
 
 from .actor_links import Links
 from .mailbox import Mailbox
@@ -66,7 +72,8 @@ class Actor:
         self._deadlines: dict[str, float] = {}
         self._alarms: list[tuple[float, str]] = []
         self._callers: dict[int, Callable[[Any], None]] = {}
-        self._request_ids = count(1)
+        self.next_request = 1
+        """The id that the next Request will get."""
         self._stopped = False
 
     async def run(self, *, task_status: trio.TaskStatus[str | None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -123,9 +130,17 @@ class Actor:
                 Failure("overloaded", f"{limits.WAITING_REQUESTS} requests are waiting: try again shortly")
             )
         else:
-            request = next(self._request_ids)
-            self._callers[request] = on_reply
-            self._mailbox.put_now([n.Request(request, body)])
+            self._request(body, on_reply)
+
+    def _request(self, body: object, on_reply: Callable[[Any], None]) -> None:
+        self._callers[self.next_request] = on_reply
+        self._mailbox.put_now([n.Request(self.next_request, body)])
+        self.next_request += 1
+
+    def stop_waiting(self, requests: Iterable[int]) -> None:
+        """Say that whoever made these has gone. It is never refused, or a failure would go to nobody."""
+        if unanswered := [request for request in requests if request in self._callers]:
+            self._request(StopWaiting(unanswered), lambda _: None)
 
     async def call(self, body: Call[Result]) -> Result:
         """Make a Request, and return its result or raise its `Failure`."""
@@ -136,8 +151,13 @@ class Actor:
             results.append(result)
             done.set()
 
+        request = self.next_request
         self.submit(body, finish)
-        await done.wait()
+        try:
+            await done.wait()
+        finally:
+            if not results and isinstance(body, SendPost | ProposeContract | DecideContract):
+                self.stop_waiting([request])
         if isinstance(results[0], Failure):
             raise results[0]
         return cast(Result, results[0])

@@ -55,6 +55,7 @@ CONTRACT_STATES = 64
 CONTRACT_MOVES = 16
 CONTRACT_FILE_BYTES = 256 * KIB
 ASK_DEADLINE = 60.0
+ASK_START = 3.0
 ASK_GRACE = 120.0  # past the deadline: time for any member to close, and for reveals
 ASK_SEND_TIMEOUT = 1.0
 ASK_RETRY = 30.0

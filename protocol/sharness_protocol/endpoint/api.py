@@ -160,13 +160,13 @@ class Call(Struct, Generic[Result], frozen=True):
 class Caller(Generic[Result]):
     """Whoever made a `Call[Result]`. It is the only way to answer one, so mypy checks the answer."""
 
-    __slots__ = ("_io", "_request")
+    __slots__ = ("_io", "request")
 
     def __init__(self, io: Io, request: int, call: Call[Result]) -> None:
-        self._io, self._request = io, request
+        self._io, self.request = io, request
 
     def reply(self, result: Result | Failure) -> None:
-        self._io.emit(Reply(self._request, result))
+        self._io.emit(Reply(self.request, result))
 
 
 class SendPost(Call[Sent], frozen=True, forbid_unknown_fields=True):
@@ -210,6 +210,12 @@ class DecideContract(Call[Sent], frozen=True):
     timeout: float = 30
     thread: str | None = None
     """Where to look, if no `contract_id` is given."""
+
+
+class StopWaiting(Call[None], frozen=True):
+    """Nobody will read the answers to these Requests. Their posts go on, and a failure is told otherwise."""
+
+    requests: list[int]
 
 
 class ReadContracts(Call[dict[str, Any]], frozen=True):

@@ -136,6 +136,11 @@ class Gatekeeper:
         self._io.note(f"firewall_{action}")
         self._io.changed("decisions")
 
+    def log_failure(self, reason: str, address: str, post_id: str | None) -> None:
+        """For a send that nobody waited for. What the owner or the policy did is known to the owner."""
+        if reason not in ("blocked", "cancelled"):
+            self.log("send", "failed", reason, None, address, post_id)
+
     def read_log(self, caller: Caller[list[Decision]], limit: int) -> None:
         def found(rows: Rows) -> None:
             caller.reply(list(t.DECISIONS.all(rows).values()))

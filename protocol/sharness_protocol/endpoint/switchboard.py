@@ -214,9 +214,8 @@ class Endpoint:
         (fields, subjects), loss = delivery, self._losses.latest
         if loss and sent_at_of(fields["post_id"]) <= loss.seen_before:
             fields = fields | {"recovered": True}
-        # The agent may keep this to itself. Only what the owner or the policy did is known to the owner.
-        if fields["kind"] == "failure" and (why := fields["reason"]) not in ("blocked", "cancelled"):
-            self._gates.log("send", "failed", why, None, fields["address"], fields["post_id"])
+        if fields["kind"] == "failure":  # which the agent may keep to itself
+            self._gates.log_failure(fields["reason"], fields["address"], fields["post_id"])
         self._own_pipeline.offer(fields, subjects)
 
     def _dispatch(self, event: n.Event) -> None:
@@ -267,6 +266,9 @@ class Endpoint:
             case api.SendPost() | api.ProposeContract() | api.DecideContract():
                 self._begin_sending()
                 self._intake.submit(caller(body), body)
+            case api.StopWaiting(requests):
+                self._intake.stop_waiting(set(requests))
+                caller(body).reply(None)
             case api.ReadInbox(after, limit, True):
                 if after:
                     raise Failure(

@@ -6,6 +6,7 @@ stood for, the conversation, the members' cards, the verdict of the owner's chec
 
 from collections import deque
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -48,6 +49,8 @@ class _Submission(Struct):
     """The rule by which the owner must approve it."""
     approved: Unapproved | None = None
     preparation: Preparation | None = None
+    awaited: bool = True
+    """False once its caller has gone."""
 
 
 class _Pin(Struct):
@@ -93,6 +96,12 @@ class Intake:
         """Raises `Failure`."""
         row = self._approvals.approve(id)
         self._enqueue(caller, make_draft(row.asked, self._settings.name, self._io.local_now), row)
+
+    def stop_waiting(self, requests: set[int]) -> None:
+        for submission in chain.from_iterable(self._queues.values()):
+            if submission.caller.request in requests:
+                submission.awaited = False
+        self._receipts.stop_waiting(requests)
 
     def _enqueue(self, caller: Caller[Any], draft: Draft, approved: Unapproved | None = None) -> None:
         me, deadline = self._settings.name, self._io.local_now + draft.asked.timeout
@@ -158,6 +167,8 @@ class Intake:
                     queue[0].caller.reply(failure)
                     if queue[0].approved:
                         self._approvals.failed(queue[0].approved, failure)
+                    elif not queue[0].awaited and failure.reason != "pending":
+                        self._gates.log_failure(failure.reason, queue[0].draft.address, None)
                 self._release(queue.popleft())
             if not queue:
                 self._queues.pop(names, None)
@@ -277,7 +288,8 @@ class Intake:
             self._approvals.sent(submission.approved)
             submission.caller.reply(None)
         else:
-            receipts.wait(submission.caller, submission.deadline, receipt, gather or first, first=True)
+            caller, deadline = submission.caller, submission.deadline
+            receipts.wait(caller, deadline, receipt, gather or first, first=submission.awaited)
 
     def _salt(self, draft: Draft) -> bytes:
         at = int(1000 * (draft.at + (self._io.now - self._io.local_now)))

@@ -116,6 +116,12 @@ class Receipts:
         if deadline < self._next_sweep:
             self._sweep_at(deadline)
 
+    def stop_waiting(self, requests: set[int]) -> None:
+        """If their posts fail, the agent gets a delivery, as it does once a send has timed out."""
+        for post_id, callers in self._callers.items():
+            if any(one.caller.request in requests for one in callers):
+                self._undisturbed.discard(post_id)
+
     def certified(self, receipt: Receipt) -> None:
         self._answer(receipt, receipt.sent())
 
