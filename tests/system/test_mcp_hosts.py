@@ -13,6 +13,7 @@ import trio
 from mcp import Client, StdioServerParameters
 from mcp.shared.exceptions import MCPError
 
+from attached import rpc
 from real import BIN, PATIENCE, ok, refusal, run, texts, up
 from sharness.tools.guidance import ADVICE
 from sharness.tools.table import TOOLS
@@ -134,6 +135,23 @@ def test_the_bridge_ends_with_its_input_and_prints_nothing_else(cluster):
     result = cluster.run("mcp-stdio", "alice", input='not json\n\r\n{"jsonrpc": "2.0", "id": 1, "meth\n')
     assert [json.loads(line)["error"]["code"] for line in ok(result).splitlines()] == [-32700, -32700]
     assert "Traceback" not in result.stderr
+
+
+def test_the_bridge_finishes_its_calls_when_its_input_ends_and_sends_no_garbled_text(cluster):
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+
+    def send(id, text):
+        return rpc(id, "tools/call", name="send_message", arguments={"to": "agent:bob", "text": text})
+
+    lines = [
+        json.dumps(each) for each in (rpc(0, "initialize", **hello), send(1, "\ud83d"), send(2, "piped"))
+    ]
+    latin = json.dumps(send(3, "caf\udce9"), ensure_ascii=False)
+    printed = ok(cluster.run("mcp-stdio", "alice", input="\ufeff" + "\n".join([latin, *lines, ""])))
+    answers = {answer["id"]: answer for answer in map(json.loads, printed.splitlines())}
+    assert "UTF-8" in answers[None]["error"]["message"] and "error" in answers[1]
+    sent = json.loads(answers[2]["result"]["content"][0]["text"])
+    assert cluster.history("alice", "agent:bob")[-1]["post_id"] == sent["post_id"]
 
 
 def test_the_skill_names_every_runtime_tool_and_only_real_reasons():

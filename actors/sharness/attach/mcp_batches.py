@@ -4,9 +4,12 @@ A batch is taken apart in front of the SDK, which runs its messages side by side
 alone. Their answers go back as one array.
 """
 
-from collections.abc import AsyncIterator
+import json
+from codecs import BOM_UTF8
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 import msgspec
@@ -19,7 +22,6 @@ from ..serving.http import App, Asgi, Receive, Send, respond
 _REVISION = b"2025-03-26"  # later ones forbid batches, and name themselves in a header
 _INVALID_REQUEST, _PARSE_ERROR = -32600, -32700
 Id = int | str
-T = TypeVar("T")
 
 
 class _Message(msgspec.Struct):
@@ -36,11 +38,12 @@ class _Unreadable(Exception):
     """Holds the one answer to a message or batch of which nothing is run."""
 
 
-def _decode(text: bytes, type: type[T]) -> T:
+@contextmanager
+def _as_json() -> Iterator[None]:
     try:
-        return msgspec.json.decode(text, type=type)
+        yield
     except (ValueError, RecursionError) as error:
-        raise _Unreadable(_error(f"this is not JSON: {error}", _PARSE_ERROR)) from None
+        raise _Unreadable(_error(f"this is not JSON in UTF-8: {error}", _PARSE_ERROR)) from None
 
 
 @dataclass
@@ -51,7 +54,8 @@ class _Batch:
 
     @classmethod
     def parse(cls, text: bytes) -> "_Batch":
-        items = _decode(text, list[msgspec.Raw])
+        with _as_json():
+            items = msgspec.json.decode(text, type=list[msgspec.Raw])
         if not 1 <= len(items) <= limits.MCP_BATCH_MESSAGES:
             raise _Unreadable(_error(f"a batch holds 1 to {limits.MCP_BATCH_MESSAGES} messages"))
         batch = cls([], set(), [])
@@ -135,29 +139,43 @@ class BatchedLines:
     def __init__(self, source: anyio.AsyncFile[bytes], sink: anyio.AsyncFile[bytes]) -> None:
         self._source, self._sink = source, sink
         self._batches: dict[Id, _Batch] = {}
+        self._calls: dict[Id, trio.Event] = {}
         self._writing = trio.Lock()
 
     async def __aiter__(self) -> AsyncIterator[str]:
         async for line in self._source:
-            for message in await self._split(line) if line.strip() else []:
-                yield message.decode(errors="replace")
-                notice = _read(message) if self._batches else None
-                if notice and notice.method == "notifications/cancelled" and isinstance(notice.params, dict):
-                    await self._settle(notice.params.get("requestId"), [])  # it will get no answer
+            for text in await self._split(line.removeprefix(BOM_UTF8)) if line.strip() else []:
+                message = _read(text) or _Message()
+                if message.method == "tools/call" and message.id is not msgspec.UNSET:
+                    self._calls.setdefault(message.id, trio.Event())
+                yield text.decode()
+                if message.method == "notifications/cancelled" and isinstance(message.params, dict):
+                    await self._settle(id := message.params.get("requestId"), [])  # it will get no answer
+                    self._end_call(id)
+        # The SDK would answer "Connection closed" to calls that may yet send their posts.
+        with trio.move_on_after(limits.TOOL_DEADLINE):
+            for call in list(self._calls.values()):
+                await call.wait()
 
     async def write(self, line: str) -> None:
-        answer = _read(line) if self._batches else None
-        if not (answer and answer.method is None and await self._settle(answer.id, [line.strip().encode()])):
+        answer = _read(line) if self._batches or self._calls else None
+        id = answer.id if answer and answer.method is None else None
+        if not await self._settle(id, [line.strip().encode()]):
             await self._put(line.strip().encode())
+        self._end_call(id)
+
+    def _end_call(self, id: object) -> None:
+        if isinstance(id, Id) and id in self._calls:
+            self._calls.pop(id).set()
 
     async def flush(self) -> None:
         """Each line is flushed as it is written."""
 
     async def _split(self, line: bytes) -> list[bytes]:
         try:
-            if not line.lstrip().startswith(b"["):
-                _decode(line, msgspec.Raw)  # the SDK drops what is not JSON, and tells nobody
-                return [line]
+            with _as_json():  # the SDK drops what is not, and tells nobody
+                if not isinstance(json.loads(line.decode()), list):
+                    return [line]
             batch = _Batch.parse(line)
         except _Unreadable as error:
             await self._put(error.args[0])
