@@ -201,8 +201,8 @@ def test_it_stops_if_its_folder_is_replaced_and_mends_a_deleted_manifest(tmp_pat
         (state / "cluster.json").unlink()
         until((state / "cluster.json").exists)
         state.rename(tmp_path / "moved")
-        state.mkdir(exist_ok=True)
+        state.mkdir()
         (state / "cluster.json").write_text("another's")
         running.expect("was deleted, moved or replaced")
         assert running.process.wait(PATIENCE) == 1
-    assert (state / "cluster.json").read_text() == "another's"
+    assert [(path.name, path.read_text()) for path in state.iterdir()] == [("cluster.json", "another's")]

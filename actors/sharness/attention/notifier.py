@@ -125,7 +125,7 @@ class Notifier:
             record = ToldNotices(
                 told=told, pushed=dict(self._pushed), past=list(self._past), news=dict(self._news)
             )
-            if record != self._saved:
+            if record != self._saved and self._path.parent.exists():  # a folder that was moved stays so
                 self._saved = record
                 try:
                     await trio.to_thread.run_sync(files.save, self._path, record)

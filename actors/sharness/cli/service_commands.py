@@ -43,13 +43,14 @@ def registry(
     if database is not None:
         require_extra("postgres", "--database")
     folder = StateFolder.find(dir).registry
-    if not folder.key.exists():
+    is_new = not folder.key.exists()
+    folder.create("admission")
+    if is_new:
         print(
-            f"Making a new network, with a new key in {printable(str(folder.key))}. If you have one already, "
+            f"Made a new network, with a new key in {printable(str(folder.key))}. If you have one already, "
             "stop, and give its folder with --dir or restore its backup into an empty one.",
             flush=True,
         )
-    folder.create("admission")
     life = partial(run_registry, folder, at, database=database)
     _serve("Registry", life, registry_key(folder), operations)
 

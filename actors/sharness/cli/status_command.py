@@ -139,7 +139,7 @@ def _print_work(reports: dict[str, Status | _Silent]) -> None:
         for name, report in reports.items()
         if isinstance(report, Status)
         for notice in report.notices
-        if notice.kind not in ("problem", "news")
+        if notice.kind not in ("problem", "news") or notice.subject == "unread"
     ]
     if needs:
         print()

@@ -30,13 +30,14 @@ async def run_registry(
     database: str | None = None,
     task_status: trio.TaskStatus[str],
 ) -> None:
+    secret = folder.secret()  # first, so that nothing is made anew where a folder was moved away
     if database is None:
         require_cards(folder)
     with restore_advised():
         async with exclusive(folder.path), open_cards(folder, database) as disk, trio.open_nursery() as tasks:
             tasks.start_soon(disk.tend if isinstance(disk, SqliteDisk) else partial(_watch, disk))
             recipe = RegistryRecipe(
-                folder.secret(), files.read_secret(folder.token("admission")), database is not None
+                secret, files.read_secret(folder.token("admission")), database is not None
             )
             network = WebsocketNetwork(identity=at.identity)
             actor = Actor(

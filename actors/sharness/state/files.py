@@ -30,9 +30,10 @@ def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ClusterError(
-            f"cannot use {path} ({error.strerror}): check the path, its permissions and the disk's free space"
-        ) from None
+        fix = "check the path, its permissions and the disk's free space"
+        if error.errno == errno.ENOENT:
+            fix = "check the path, or put it back if it was moved"
+        raise ClusterError(f"cannot use {path} ({error.strerror}): {fix}") from None
 
 
 def sync(descriptor: int) -> None:

@@ -112,4 +112,5 @@ async def _origin(context: Context, operation_id: str) -> str:
             if delivery["kind"] == "request" and delivery["operation_id"] == wanted:
                 return str(delivery["address"])
         after = page.cursor
-    raise Failure("invalid_request", f"the inbox has no request {wanted[:60]!a}: check the id, or give `to`")
+    fix = "check the id, or if it is acknowledged, give its address as `to`"
+    raise Failure("invalid_request", f"the inbox has no request {wanted[:60]!a}: {fix}")

@@ -58,7 +58,10 @@ def _cast(contract: Contract, given: dict[str, Any], members: tuple[str, ...]) -
         agents = agents.split(",") if isinstance(agents, str) else agents
         if not (isinstance(agents, list) and all(isinstance(agent, str) for agent in agents)):
             raise Failure("invalid_request", f"the role {role[:60]!a} takes a list of agents")
-        cast[fold(role)] = [parse_agent(agent) for agent in agents]
+        cast[fold(role)] = names = [parse_agent(agent) for agent in agents]
+        if strangers := [name for name in names if name not in members]:
+            why = f"{strangers[0]} is not in this conversation: cast only {', '.join(members)}"
+            raise Failure("invalid_content", why)
     left = [role for role in contract.roles if role not in cast]
     rest = [name for name in members if not any(name in names for names in cast.values())]
     if len(left) == 1 and (contract.roles[left[0]] == "many" or len(rest) == 1):
