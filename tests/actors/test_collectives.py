@@ -210,6 +210,8 @@ async def agree(members, address, contract, **cast):
 async def test_turns_are_enforced_across_a_restart_and_end_without_the_silent_member(tmp_path):
     async with room(tmp_path) as members:
         alice, bob, carol, dave = members
+        with pytest.raises(ToolError, match="bbo is not in this conversation"):
+            await agree(members, "agent:bob", "negotiation", proposer="bbo")
         await agree(members, ROOM, "round-robin")
         sent = await alice.client.send(ROOM, "first")
         assert (await delivery(carol, post_id=sent.post_id)).contract["turn"] == ["agent:bob"]

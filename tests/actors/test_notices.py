@@ -11,6 +11,7 @@ import trio
 import sharness
 from attached import rpc
 from owners import eventually, owners
+from real import PATIENCE
 from sharness.attach.mcp_stdio import _Bridge
 from sharness.attention.notice_finder import NoticeFinder
 from sharness.attention.owner_notices import Notice, Pacer, problem
@@ -26,6 +27,21 @@ from sharness_protocol.endpoint.sending.receipts import Receipts
 
 def held(newest):
     return Notice("held", "held", "", [str(newest)])
+
+
+async def with_ben_away(folder):
+    async with sharness.open_cluster(["ann", "ben"], folder):
+        pass
+    (folder / "agents/ben").rename(folder / "away")
+
+
+def bring_back_refusing(folder):
+    (folder / "away/policy.toml").write_text("[sign]\ndeny = ['ann']")
+    (folder / "away").rename(folder / "agents/ben")
+
+
+async def unsent(owner):
+    return (await owner.tool("read_outbox"))["posts"]
 
 
 def test_a_flood_is_told_ever_more_rarely_and_the_next_thing_after_it_soon():
@@ -44,9 +60,7 @@ def test_a_link_that_is_down_for_a_moment_is_not_told():
 
 
 async def test_a_post_is_stuck_only_after_a_while(tmp_path):
-    async with sharness.open_cluster(["ann", "ben"], tmp_path):
-        pass
-    (tmp_path / "agents/ben").rename(tmp_path / "away")
+    await with_ben_away(tmp_path)
     async with sharness.open_cluster([], tmp_path) as cluster, cluster.connect("ann") as ann:
         with pytest.raises(sharness.SendError, match="still waiting"):
             await ann.send("agent:ben", "anyone?", timeout=0.2)
@@ -166,24 +180,17 @@ WAYS_TO_LEAVE = {
 
 @pytest.mark.parametrize("way", WAYS_TO_LEAVE)
 async def test_a_post_that_fails_after_its_caller_has_left_is_told(tmp_path, way):
-    async with sharness.open_cluster(["ann", "ben"], tmp_path):
-        pass
-    (tmp_path / "agents/ben").rename(tmp_path / "away")
+    await with_ben_away(tmp_path)
     async with owners(tmp_path, "ann") as (ann,):
-
-        async def unsent():
-            return (await ann.tool("read_outbox"))["posts"]
-
         with patch.object(Receipts, "stop_waiting", autospec=True, side_effect=Receipts.stop_waiting) as told:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(WAYS_TO_LEAVE[way], ann)
-                [post] = await eventually(unsent)
+                [post] = await eventually(partial(unsent, ann))
                 nursery.cancel_scope.cancel()
             with trio.fail_after(limits.TOOL_WAIT / 2):  # after that the send would time out anyway
                 while not told.called:
                     await trio.sleep(0.02)
-        (tmp_path / "away/policy.toml").write_text("[sign]\ndeny = ['ann']")
-        (tmp_path / "away").rename(tmp_path / "agents/ben")
+        bring_back_refusing(tmp_path)
         [failure] = await eventually(ann.inbox)
         assert (failure["kind"], failure["reason"], failure["post_id"]) == (
             "failure",
@@ -191,3 +198,15 @@ async def test_a_post_that_fails_after_its_caller_has_left_is_told(tmp_path, way
             post["post_id"],
         )
         assert (await notices_on(ann, "failed"))[0]["ids"] == [post["post_id"]]
+
+
+async def test_the_client_warns_of_a_cancelled_send_that_fails(tmp_path, caplog):
+    await with_ben_away(tmp_path)
+    async with owners(tmp_path, "ann") as (ann,):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(partial(ann.send, "agent:ben", "hello", timeout=PATIENCE))
+            await eventually(partial(unsent, ann))
+            nursery.cancel_scope.cancel()
+        bring_back_refusing(tmp_path)
+        while "a send failed after its caller had left" not in caplog.text:
+            await trio.sleep(0.02)
