@@ -173,6 +173,7 @@ def two():
         (lambda: History(*FOUR).add("bob", "x", signers=FOUR[:3]).proof(), "height 0: too few members"),
         (lambda: two().add("bob", "x", previous=bytes(32)).proof(), "does not follow"),
         (lambda: two().add("bob", two().post("alice", "I owe bob")).proof(), "did not sign it"),
+        (lambda: two().add("bob", "mine", two().post("alice", "I owe bob")).proof(), "did not sign it"),
         (lambda: two().add("alice", two().excerpts[0].posts[0]).proof(), "appears twice"),
         (lambda: two().add("bob", "x").proof(0, 1, 1), "repeated or out of order"),
     ],

@@ -243,6 +243,23 @@ def test_a_member_that_cannot_answer_a_recall_is_asked_for_its_head_instead(pair
     ]
 
 
+def test_a_round_that_only_such_a_member_has_entered_is_skipped_too(pair):
+    backup = pair.backup("bob")
+    pair.crash("bob")
+    pair.send("alice", "agent:bob", "two", timeout=0)
+    del pair.storage["registry"].rows[b"life/alice"]
+    pair.lose = lambda recipient, label: label.endswith(("recall", "head"))
+    pair.said.clear()
+    pair.put_back("bob", backup, "restored")
+    pair.wait(60)
+    assert any(label.startswith("alice: h1") and "NEXT_ROUND r1" in label for label in pair.said)
+    pair.lose = lambda recipient, label: label.endswith("recall")
+    pair.wait(120)
+    assert pair.texts("bob") == ["one", "two"]
+    signed = " ".join(label for label in pair.said if label.startswith("bob: h1"))
+    assert [round for round in range(4) if f" r{round}" in signed] == [3]
+
+
 def test_a_repair_keeps_the_keys_of_waiting_sends_and_frees_those_of_lost_ones(pair):
     pair.crash("router")
     for key in "kept", "lost":

@@ -11,7 +11,7 @@ from sharness_protocol.core.failures import Failure
 from sharness_protocol.identity import registry_wire as w
 from sharness_protocol.identity.addresses import parse_address
 from sharness_protocol.identity.profiles import Profile
-from sharness_protocol.identity.registry import Registry
+from sharness_protocol.identity.registry import Registry, life_key
 from sharness_protocol.identity.successions import Succession
 from sharness_sim.simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, keys_of
 
@@ -43,6 +43,17 @@ def test_a_newer_profile_takes_the_place_of_an_older():
         profile = Profile.sign(keys_of("bob"), BOB[0], f"version {version}", version)
         assert answer(hosted, w.Publish(1, profile)) == w.Cards(1, ())
         assert answer(hosted, w.ReadProfiles(2, ("bob",))) == w.Profiles(2, (profile,))
+
+
+@pytest.mark.parametrize("follows", [True, False])
+def test_an_agent_counts_as_upgraded_from_its_enrolment_only_if_it_follows_the_bulletin(follows):
+    hosted, card = registry(), BOB[0]
+    if follows:
+        answer(hosted, w.Follow(1, 0, b""))
+    proof = keys_of("bob").sign(w.enrolment_hash(REGISTRY_KEY, "bob", card.principal, card.encryption_key))
+    enrol = w.Enrol(2, "bob", card.principal, card.signing_key, card.encryption_key, ADMISSION_TOKEN, proof)
+    assert answer(hosted, enrol) == w.Cards(2, (card,))
+    assert (life_key("bob") in hosted.storage.rows) == follows
 
 
 def test_a_revocation_has_no_consent():
