@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from applicants import application
 from colluders import Hosted
 from sharness_protocol.core import limits
 from sharness_protocol.core import node as n
@@ -12,7 +13,7 @@ from sharness_protocol.identity.addresses import format_address, parse_address, 
 from sharness_protocol.identity.admission import make_invitation, objection
 from sharness_protocol.identity.keys import verify
 from sharness_protocol.identity.registry import Registry
-from sharness_protocol.identity.registry_wire import FROM_REGISTRY, Browse, Enrol, Lookup, enrolment_hash
+from sharness_protocol.identity.registry_wire import FROM_REGISTRY, Browse, Lookup
 from sharness_sim.simulated_cluster import ADMISSION_TOKEN, REGISTRY_KEY, card_of, keys_of
 
 
@@ -101,13 +102,6 @@ class Desk(Hosted):
         self.tell(n.Received("link", encode(question)))
         [said] = self.sent
         return FROM_REGISTRY.decode(said.message)
-
-
-def application(name, holder=None, *, principal=None, box=None, credential=ADMISSION_TOKEN, at=REGISTRY_KEY):
-    keys = keys_of(holder or name)
-    principal, box = principal or f"{name}'s owner", box or keys.encryption_key
-    proof = keys.sign(enrolment_hash(at, name, principal, box))
-    return Enrol(7, name, principal, keys.signing_key, box, credential, proof)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from applicants import application
 from colluders import ME, Hosted, Surrounded
 from mutation import NUMBERS, ODD, mutate_bytes, mutate_tree, seeded
 from sharness.contract_library import SHIPPED, load_contract
@@ -318,19 +319,10 @@ def test_a_router_serves_the_next_agent_after_any_message(random, noise):
 @given(RANDOMS, st.text(max_size=80), st.binary())
 def test_a_registry_serves_the_next_agent_after_any_message(random, text, noise):
     registry = Hosted(lambda: Registry(keys_of("registry"), ADMISSION_TOKEN))
-
-    def enrol(name, principal, credential, encryption_key):
-        proof = keys_of(name).sign(
-            registry_wire.enrolment_hash(REGISTRY_KEY, name, principal, encryption_key)
-        )
-        return registry_wire.Enrol(
-            1, name, principal, keys_of(name).signing_key, encryption_key, credential, proof
-        )
-
     key = random.choice((keys_of("eve").encryption_key, bytes(32), b"\xff" * 32))
     credential = random.choice((ADMISSION_TOKEN, text, f"{text}.{text}", "9" * 200 + ".0", "²." + "0" * 64))
     questions = (
-        enrol("eve", random.choice(("Eve", text)), credential, key),
+        application("eve", principal=random.choice(("Eve", text)), box=key, credential=credential),
         registry_wire.Lookup(1, ("eve", "eve")),
         registry_wire.Browse(1, text, random.choice((text, "\U0010ffff"))),
     )
@@ -339,9 +331,6 @@ def test_a_registry_serves_the_next_agent_after_any_message(random, text, noise)
             registry.tell(n.LinkUp("#1"))
             registry.tell(n.Received("#1", message))
     registry.restart()
-    card = card_of("zoe")
     registry.tell(n.LinkUp("#2"))
-    registry.tell(
-        n.Received("#2", encode(enrol("zoe", card.principal, ADMISSION_TOKEN, card.encryption_key)))
-    )
-    assert registry_wire.FROM_REGISTRY.decode(registry.sent[-1].message).cards == (card,)
+    registry.tell(n.Received("#2", encode(application("zoe"))))
+    assert registry_wire.FROM_REGISTRY.decode(registry.sent[-1].message).cards == (card_of("zoe"),)

@@ -243,7 +243,7 @@ def test_a_member_that_cannot_answer_a_recall_is_asked_for_its_head_instead(pair
     ]
 
 
-def test_a_round_that_only_such_a_member_has_entered_is_skipped_too(pair):
+def test_a_round_that_only_a_member_of_the_first_release_has_entered_is_skipped(pair):
     backup = pair.backup("bob")
     pair.crash("bob")
     pair.send("alice", "agent:bob", "two", timeout=0)

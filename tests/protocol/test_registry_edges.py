@@ -2,6 +2,7 @@
 
 import pytest
 
+from applicants import application
 from colluders import Hosted
 from parts import BOB
 from sharness_protocol.core import limits
@@ -47,12 +48,10 @@ def test_a_newer_profile_takes_the_place_of_an_older():
 
 @pytest.mark.parametrize("follows", [True, False])
 def test_an_agent_counts_as_upgraded_from_its_enrolment_only_if_it_follows_the_bulletin(follows):
-    hosted, card = registry(), BOB[0]
+    hosted, enrol = registry(), application("bob")
     if follows:
         answer(hosted, w.Follow(1, 0, b""))
-    proof = keys_of("bob").sign(w.enrolment_hash(REGISTRY_KEY, "bob", card.principal, card.encryption_key))
-    enrol = w.Enrol(2, "bob", card.principal, card.signing_key, card.encryption_key, ADMISSION_TOKEN, proof)
-    assert answer(hosted, enrol) == w.Cards(2, (card,))
+    assert answer(hosted, enrol) == w.Cards(enrol.id, (BOB[0],))
     assert (life_key("bob") in hosted.storage.rows) == follows
 
 
